@@ -1,0 +1,1 @@
+"""Label tables, splits, tasks and the store."""

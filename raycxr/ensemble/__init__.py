@@ -1,0 +1,1 @@
+"""Combining members, calibration, thresholds and the bundle."""

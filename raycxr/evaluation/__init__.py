@@ -1,0 +1,1 @@
+"""Intervals, subgroups and baselines; the report and its plots."""

@@ -1,0 +1,1 @@
+"""Bytes to a grey image, resizing and PCA compression."""

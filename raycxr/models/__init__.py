@@ -1,0 +1,1 @@
+"""Trunks, the head, and the runtime that serves a trunk."""

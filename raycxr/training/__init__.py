@@ -1,0 +1,1 @@
+"""Augmentation, the loss, the loop and its distribution over workers."""
