@@ -66,3 +66,8 @@ class Provenance:
     left_out: dict[str, int] = field(default_factory=dict)  # images, by reason
     external: bool = False  # a run scored on other data than its own
     pictures: Pictures | None = None
+
+    def shareable(self) -> Json:
+        """Return the facts that metrics.json repeats: all that tell nothing of one patient."""
+        withheld = ("training_rows", "pictures")
+        return {name: value for name, value in vars(self).items() if name not in withheld}

@@ -1,0 +1,73 @@
+"""The report as a page: its plots, its pictures and its template."""
+
+import pandas as pd
+
+from raycxr.data.columns import IMAGE, PATIENT
+from raycxr.evaluation import plots
+from raycxr.evaluation.baseline import Baseline
+from raycxr.evaluation.inputs import Json, Pictures, Scored
+from raycxr.evaluation.pages import render
+
+_FEW_FINDINGS = 3  # up to here, each finding gets the page's whole width
+
+
+def report_page(
+    metrics: Json, scored: Scored, baseline: Baseline, pictures: Pictures | None
+) -> str:
+    """Return the page. Without `pictures` it holds nothing of any one patient."""
+    labels, compact = scored.labels(), len(scored.outputs) > _FEW_FINDINGS
+    members = scored.members if len(scored.members) > 1 else {}
+    curves = {
+        name: plots.finding_curves(
+            labels[name],
+            scored.probabilities[name],
+            [member[name] for member in members.values()],
+            baseline.scores.get(name),
+            figures,
+            compact,
+        )
+        for name, figures in metrics["findings"].items()
+        if figures["auc"] is not None
+    }
+    histories = metrics["histories"]
+    rated = [trial for trial in metrics["trials"] if trial["auc"] is not None]
+    return render(
+        "report.html",
+        m=metrics,
+        compact=compact,
+        curves=curves,
+        learning=plots.learning_curves(histories) if any(histories.values()) else None,
+        search=plots.search_history(rated) if rated else None,
+        best_trials=sorted(rated, key=lambda trial: -trial["auc"])[:5],
+        errors=confident_errors(metrics, scored, pictures, 2 if compact else 4) if pictures else {},
+        recipe=pd.json_normalize(metrics["recipe"]).iloc[0].to_dict() if metrics["recipe"] else {},
+    )
+
+
+def confident_errors(
+    metrics: Json, scored: Scored, pictures: Pictures, count: int
+) -> dict[str, list[Json]]:
+    """Return each finding's worst misses and false alarms, each of another patient."""
+    errors: dict[str, list[Json]] = {}
+    for name, labels in scored.labels().items():
+        if (threshold := metrics["findings"][name]["threshold"]) is None:
+            continue
+        cases = scored.rows[[IMAGE, PATIENT]].assign(
+            probability=scored.probabilities[name].astype(float)
+        )
+        called = cases["probability"] >= threshold
+        kinds = {
+            "Missed": cases[(labels == 1) & ~called].sort_values("probability"),
+            "False alarm": cases[(labels == 0) & called].sort_values(
+                "probability", ascending=False
+            ),
+        }
+        for kind, wrong in kinds.items():
+            for case in wrong.drop_duplicates(PATIENT).head(count).to_dict("records"):
+                errors.setdefault(name, []).append({"kind": kind, **case})
+    ids = sorted({case[IMAGE] for cases in errors.values() for case in cases})
+    pixels = dict(zip(ids, pictures(ids), strict=True)) if ids else {}
+    return {
+        name: [case | {"pixels": pixels[case[IMAGE]]} for case in cases]
+        for name, cases in errors.items()
+    }
