@@ -1,0 +1,161 @@
+"""Divide an index into training, validation and test sets that share no patient."""
+
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from raycxr.data.columns import (
+    GIVEN_SPLIT,
+    IMAGE,
+    NO_FINDING,
+    PATIENT,
+    PIXEL_HASH,
+    SPLITS,
+    TEST,
+    TRAIN,
+    VALIDATION,
+    findings_in,
+    label_column,
+)
+from raycxr.errors import InputError
+from raycxr.settings import Settings
+
+
+class SplitSettings(Settings):
+    by: Literal["patient", "image"] = Field(
+        default="patient",
+        description="What is kept whole. A split by image leaks patients into the test set.",
+    )
+    test: float = Field(default=0.2, gt=0, lt=1, description="The test set's share of the images.")
+    validation: float = Field(
+        default=0.2, gt=0, lt=1, description="The validation set's share of the training part."
+    )
+    use_given: bool = Field(
+        default=True, description="Follow the official lists, or the table's split column."
+    )
+    subset: int | None = Field(
+        default=None, gt=0, description="Use at most this many images, drawn by patient."
+    )
+    seed: int = Field(default=0, ge=0, description="The seed of the draw.")
+
+
+def split(index: pd.DataFrame, settings: SplitSettings) -> pd.Series:
+    """Return TRAIN, VALIDATION or TEST for each row, and a missing value outside the subset."""
+    rows = index.reset_index(drop=True).sort_values(IMAGE)  # so the rows' order has no say
+    if not settings.use_given or GIVEN_SPLIT not in rows:
+        rows[GIVEN_SPLIT] = None
+    if settings.by == "patient":
+        _check_given_patients(rows)
+    if settings.subset is not None:
+        rows = _draw_patients(rows, settings.subset, settings.seed)
+    splits = _keep_given(rows, settings.by)
+    free = rows[splits.isna()]
+    splits[free.index] = _stratify(free, _shares(set(splits.dropna()), settings), settings)
+    for name in SPLITS:
+        if not (splits == name).any():
+            raise _empty(name, rows, settings)
+    return splits.reindex(range(len(index))).set_axis(index.index).astype("str").rename("split")
+
+
+def shared_patient_share(index: pd.DataFrame, splits: pd.Series) -> float:
+    """Return the share of the test images whose patient is in the training set."""
+    tested = index.loc[splits == TEST, PATIENT]
+    return float(tested.isin(index.loc[splits == TRAIN, PATIENT]).mean()) if len(tested) else 0.0
+
+
+def _check_given_patients(rows: pd.DataFrame) -> None:
+    given = rows.dropna(subset=GIVEN_SPLIT).drop_duplicates([PATIENT, GIVEN_SPLIT])
+    shared = given[given.duplicated(PATIENT, keep=False)]
+    if len(shared):
+        first, second = (shared[shared[PATIENT] == shared[PATIENT].iloc[0]].iloc[i] for i in (0, 1))
+        raise InputError(
+            f"The given split has one patient in both the {first[GIVEN_SPLIT]} set "
+            f"({first[IMAGE]}) and the {second[GIVEN_SPLIT]} set ({second[IMAGE]}), which flatters "
+            "the figures; mend it, or get a new split with --set split.use_given=false."
+        )
+
+
+def _draw_patients(rows: pd.DataFrame, most: int, seed: int) -> pd.DataFrame:
+    """Take whole patients in random order, passing over those who no longer fit."""
+    patients = pd.factorize(rows[PATIENT], use_na_sentinel=False)[0]
+    sizes = np.bincount(patients)
+    is_drawn = np.zeros(len(sizes), dtype=bool)
+    for patient in np.random.default_rng([seed, 1]).permutation(len(sizes)):
+        if sizes[patient] <= most:
+            is_drawn[patient] = True
+            most -= sizes[patient]
+    return rows[is_drawn[patients]]
+
+
+def _groups(rows: pd.DataFrame, by: str) -> np.ndarray:
+    """Number the sets of images that a patient or identical pixels tie together."""
+    position = np.arange(len(rows))
+    ties = [PATIENT, PIXEL_HASH] if by == "patient" else [PIXEL_HASH]
+    firsts = [position]
+    for column in rows.columns.intersection(ties):
+        codes = pd.factorize(rows[column], use_na_sentinel=False)[0]
+        first = np.unique(codes, return_index=True)[1][codes]
+        firsts.append(np.where(rows[column].isna(), position, first))
+    edges = (np.tile(position, len(firsts)), np.concatenate(firsts))
+    graph = coo_array((np.ones(len(edges[0])), edges), shape=(len(rows), len(rows)))
+    return np.asarray(connected_components(graph, directed=False)[1])
+
+
+def _keep_given(rows: pd.DataFrame, by: str) -> pd.Series:
+    """Return the splits that are settled, and None for the rows that are still to divide."""
+    given = rows[GIVEN_SPLIT].astype(object)
+    if given.isna().any() and given.notna().any():
+        # An image with no given split follows its patient, or failing that its twin.
+        if by == "patient":
+            given = given.fillna(given.groupby(rows[PATIENT]).transform("first"))
+        given = given.fillna(given.groupby(_groups(rows, by)).transform("first"))
+    # The given training part yields whichever of the other two sets is not given.
+    is_complete = {VALIDATION, TEST} <= set(given.dropna())
+    return given if is_complete else given.where(given != TRAIN)
+
+
+def _shares(settled: set[str], settings: SplitSettings) -> dict[str, float]:
+    test = 0 if TEST in settled else settings.test
+    validation = 0 if VALIDATION in settled else (1 - test) * settings.validation
+    shares = {TRAIN: 1 - test - validation, TEST: test, VALIDATION: validation}
+    return {name: share for name, share in shares.items() if share}
+
+
+def _stratify(rows: pd.DataFrame, shares: dict[str, float], settings: SplitSettings) -> np.ndarray:
+    """Deal out groups, rarest finding first, each to the set that is shortest of that finding."""
+    groups = _groups(rows, settings.by)
+    labels = [label_column(name) for name in (*sorted(findings_in(rows.columns)), NO_FINDING)]
+    positives = (rows[rows.columns.intersection(labels).sort_values()] == 1).groupby(groups).sum()
+    sizes = np.bincount(groups)
+    strata = [*sorted(positives.to_numpy().T, key=np.sum), sizes]
+    order = np.random.default_rng(settings.seed).permutation(len(sizes))
+    weights = list(shares.values())
+    chosen = np.full(len(sizes), -1)
+    for counts in strata:
+        # For each set, its cases of this finding and its images, both relative to its share.
+        fill = [
+            [counts[chosen == part].sum() / weight, sizes[chosen == part].sum() / weight]
+            for part, weight in enumerate(weights)
+        ]
+        for group in order[(chosen[order] < 0) & (counts[order] > 0)]:
+            chosen[group] = part = fill.index(min(fill))
+            fill[part][0] += counts[group] / weights[part]
+            fill[part][1] += sizes[group] / weights[part]
+    return np.array(list(shares), dtype=object)[chosen[groups]]
+
+
+def _empty(name: str, rows: pd.DataFrame, settings: SplitSettings) -> InputError:
+    if settings.subset is not None:
+        mend = "raise split.subset or add patients"
+    elif rows[GIVEN_SPLIT].notna().any():
+        mend = "add patients, or get a new split with --set split.use_given=false"
+    else:
+        mend = "add images of more patients"
+    return InputError(
+        f"With {len(rows)} images of {rows[PATIENT].nunique()} patients the {name} set would be "
+        f"empty; {mend}."
+    )

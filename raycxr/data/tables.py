@@ -1,0 +1,149 @@
+"""Read a table as spreadsheets save it."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+import pandas as pd
+
+from raycxr.errors import InputError
+from raycxr.storage import Location
+
+MAX_TABLE_BYTES = 512 * 2**20
+WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers")
+_SEPARATORS = ",;\t|"
+_SAMPLE_ROWS = 60
+
+_Row = tuple[int, list[str]]  # its line in the file, and its cells
+
+
+def plain(name: str) -> str:
+    """Drop the letter case, spaces and punctuation, in which spellings of one name differ."""
+    return "".join(filter(str.isalnum, name.casefold()))
+
+
+def read_table(file: Location) -> pd.DataFrame:
+    """Return every cell as trimmed text, with "" where it is empty.
+
+    The index is the row's number in the file, counted from 1, for messages that point to it.
+    """
+    text = read_text(file)
+    separator = max(_SEPARATORS, key=lambda separator: _evenness(text, separator))
+    rows = list(_rows(text, separator, file.name))
+    if not rows:
+        raise InputError(f"{file.name} is empty; save the table again as CSV.")
+    start = _header_position([cells for _, cells in rows[:_SAMPLE_ROWS]])
+    header = rows[start][1]
+    body = [row for row in rows[start + 1 :] if row[1] != header]  # joined tables repeat it
+    if not body:
+        raise InputError(f"{file.name} has a header and no rows; add a row for each image.")
+    _check_widths(header, body, file.name, is_last_row_ended=text.endswith(("\n", "\r")))
+    width = len(header)
+    table = pd.DataFrame(
+        [cells if len(cells) == width else (cells + [""] * width)[:width] for _, cells in body],
+        index=[number for number, _ in body],
+        dtype="str",
+    )
+    return _named(table, header, file.name)
+
+
+def read_text(file: Location) -> str:
+    """Read a UTF-8 file, which is unpacked where its name ends in .gz."""
+    if file.name.lower().endswith(WORKBOOK_SUFFIXES):
+        raise InputError(f"{file.name} is a workbook; save its sheet as CSV UTF-8.")
+    data = bytearray()
+    try:
+        with file.fs.open_input_stream(file.path) as stream:
+            while len(data) <= MAX_TABLE_BYTES and (block := stream.read(2**22)):
+                data += block
+    except FileNotFoundError:
+        raise InputError(f"There is no table at {file}; check the path.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {file} ({error}); give a whole CSV file.") from None
+    if len(data) > MAX_TABLE_BYTES:
+        raise InputError(
+            f"{file.name} is larger than {MAX_TABLE_BYTES // 2**20} MB; keep only the columns "
+            "that name images, patients and labels."
+        )
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise _not_text(file.name, data.count(b"\n", 0, error.start) + 1) from None
+    if "\0" in text:
+        raise _not_text(file.name, text.count("\n", 0, text.index("\0")) + 1)
+    return text
+
+
+def _not_text(name: str, row: int) -> InputError:
+    return InputError(f"Row {row} of {name} is not UTF-8 text; save the table as CSV UTF-8.")
+
+
+def _rows(text: str, separator: str, name: str) -> Iterator[_Row]:
+    # Spaces after a closing quote would end a strict reader, which an open quote must end.
+    text = re.sub(rf'" +(?=[{separator}\r\n]|$)', '"', text) if '" ' in text else text
+    reader = csv.reader(
+        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True
+    )
+    number = 1
+    try:
+        for cells in reader:
+            cells = list(map(str.strip, cells))
+            if any(cells):
+                yield number, cells
+            number = reader.line_num + 1
+    except csv.Error:
+        raise InputError(
+            f"Row {number} of {name} has a stray quotation mark or an overlong cell; mend that row."
+        ) from None
+
+
+def _evenness(text: str, separator: str) -> tuple[int, int]:
+    """The true separator cuts the most rows into the same number of cells."""
+    reader = csv.reader(io.StringIO(text[:100_000], newline=""), delimiter=separator)
+    widths = Counter(len(cells) for cells in islice(reader, _SAMPLE_ROWS) if len(cells) > 1)
+    return max(((count, width) for width, count in widths.items()), default=(0, 0))
+
+
+def _header_position(rows: list[list[str]]) -> int:
+    """Find the first row that names the columns in use. A title above it fills too few."""
+    filled = [{column for column, cell in enumerate(cells) if cell} for cells in rows]
+    counts = Counter(column for columns in filled for column in columns)
+    # pandas and R leave the first column, of row numbers, without a name.
+    in_use = {column for column, count in counts.items() if column and count > len(rows) / 2}
+    least = min(2, max(map(len, filled)))
+    return next(
+        (
+            position
+            for position, columns in enumerate(filled)
+            if len(columns) >= least and len(in_use - columns) <= len(in_use) // 4
+        ),
+        0,
+    )
+
+
+def _check_widths(header: list[str], body: list[_Row], name: str, is_last_row_ended: bool) -> None:
+    named = max(column for column, cell in enumerate(header) if cell) + 1
+    for number, cells in body:
+        if len(cells) > len(header) and any(cells[named:]):
+            raise InputError(
+                f"Row {number} of {name} has more cells than the header; put a cell that holds "
+                "the separator in quotation marks."
+            )
+    number, cells = body[-1]
+    if len(cells) < named and not is_last_row_ended:
+        raise InputError(
+            f"Row {number} of {name}, its last, is cut short; copy the table again or mend the row."
+        )
+
+
+def _named(table: pd.DataFrame, header: list[str], name: str) -> pd.DataFrame:
+    kept: dict[str, int] = {}
+    for column, title in enumerate(" ".join(title.split()) for title in header):
+        if title in kept and not table[column].equals(table[kept[title]]):
+            raise InputError(f"{name} has two columns named '{title}'; rename or remove one.")
+        if title or table[column].ne("").any():
+            kept[title or f"column {column + 1}"] = column
+    return table[list(kept.values())].set_axis(list(kept), axis="columns")

@@ -1,0 +1,88 @@
+"""The one way from a file's bytes to a grey image, for ingest, predict and the server alike."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from raycxr.imaging.errors import MAX_BYTES, ImageError, check_file_size, damaged
+from raycxr.imaging.raster import decode_raster, raster_format
+from raycxr.imaging.tags import Tags
+from raycxr.storage import Location
+
+__all__ = [
+    "MAX_BYTES",
+    "PIXEL_RULE",
+    "ImageError",
+    "Radiograph",
+    "Tags",
+    "decode",
+    "is_dicom",
+    "read_image",
+]
+
+PIXEL_RULE = 1  # raise it when the same file would give other pixels, here or in resize
+DICOM_SIGNATURE_END = 132
+_MIN_CONTRAST = 4  # grey levels; JPEG noise on a flat field stays below it
+
+
+@dataclass(frozen=True)
+class Radiograph:
+    pixels: np.ndarray  # height x width, uint8, bone bright
+    tags: Tags = field(default_factory=Tags)
+
+
+def decode(data: bytes) -> Radiograph:
+    """Read a PNG, JPEG, TIFF or DICOM image, known by its content, or raise ImageError."""
+    check_file_size(len(data))
+    if not data:
+        raise ImageError("damaged", "The file is empty; copy or export it again.")
+    try:
+        radiograph = _decode_by_content(data)
+    except (ImageError, ImportError):
+        raise
+    except Exception:
+        # Parsers raise almost anything on bad bytes, and their messages may quote a tag's value.
+        raise damaged() from None
+    if _is_blank(radiograph.pixels):
+        raise ImageError("blank", "The image is blank; check how it was exported.")
+    return radiograph
+
+
+def read_image(file: Location) -> Radiograph:
+    try:
+        with file.fs.open_input_file(file.path) as stream:
+            check_file_size(stream.size())
+            data = stream.read()
+    except OSError as error:
+        cause = "does not exist" if isinstance(error, FileNotFoundError) else "cannot be opened"
+        raise ImageError(
+            "unreadable", f"The file {cause}; check its path and its permissions."
+        ) from None
+    return decode(data)
+
+
+def is_dicom(start: bytes) -> bool:
+    """Old archives leave out the preamble, and begin with an element of group 2 or 8."""
+    return start[128:DICOM_SIGNATURE_END] == b"DICM" or (
+        start[:2] in (b"\x02\0", b"\x08\0") and start[3:4] == b"\0"
+    )
+
+
+def _decode_by_content(data: bytes) -> Radiograph:
+    if is_dicom(data):  # first, because a DICOM preamble may be a TIFF header
+        from raycxr.imaging.dicom import decode_dicom  # pydicom is slow to import
+
+        return Radiograph(*decode_dicom(data))
+    if format_name := raster_format(data):
+        return Radiograph(decode_raster(data, format_name))
+    raise ImageError(
+        "unsupported", "The file is no PNG, JPEG, TIFF or DICOM image; export it as one of these."
+    )
+
+
+def _is_blank(pixels: np.ndarray) -> bool:
+    """Whether all but 1% of the image, which a marker or a caption may take, is one grey."""
+    sample = pixels[:: max(1, pixels.shape[0] // 64), :: max(1, pixels.shape[1] // 64)]
+    levels = np.sort(sample, axis=None, kind="stable")
+    outliers = len(levels) // 100
+    return int(levels[-1 - outliers]) - int(levels[outliers]) < _MIN_CONTRAST

@@ -1,0 +1,75 @@
+"""PNG, JPEG and TIFF."""
+
+import io
+
+import cv2
+import numpy as np
+from PIL import Image, ImageOps, TiffImagePlugin
+
+from raycxr.imaging.errors import check_shape, damaged, too_many_pixels
+from raycxr.imaging.grey import deep_to_grey, luminance
+
+_SIGNATURES = {
+    "PNG": (b"\x89PNG",),
+    "JPEG": (b"\xff\xd8\xff",),
+    "TIFF": (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
+}
+_PNG_BIT_DEPTH_AT = 24
+_WHITE_IS_ZERO = 0
+
+
+def raster_format(data: bytes) -> str | None:
+    return next((name for name, starts in _SIGNATURES.items() if data.startswith(starts)), None)
+
+
+def decode_raster(data: bytes, format_name: str) -> np.ndarray:
+    try:
+        image = Image.open(io.BytesIO(data), formats=[format_name])
+    except Image.DecompressionBombError:
+        raise too_many_pixels() from None
+    # A camera's JPEG may carry a preview as a second frame.
+    frames = 1 if format_name == "JPEG" else getattr(image, "n_frames", 1)
+    check_shape(image.height, image.width, frames)
+    if format_name == "PNG":
+        Image.open(io.BytesIO(data), formats=["PNG"]).verify()  # decoding skips the checksums
+    if image.mode.startswith(("I", "F")):
+        return _deep_grey(image)
+    if _bits(image, data) > 8:
+        return _deep_colour(data)
+    ImageOps.exif_transpose(image, in_place=True)
+    return _shallow(image)
+
+
+def _bits(image: Image.Image, data: bytes) -> int:
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        return int(max(image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, (1,))))
+    return data[_PNG_BIT_DEPTH_AT] if image.format == "PNG" else 8
+
+
+def _shallow(image: Image.Image) -> np.ndarray:
+    if image.has_transparency_data:  # the colour under a transparent pixel is arbitrary
+        grey, alpha = image.convert("RGBA").convert("LA").split()
+        image = Image.composite(grey, Image.new("L", image.size), alpha)
+    return np.array(image if image.mode == "L" else image.convert("L"))
+
+
+def _deep_grey(image: Image.Image) -> np.ndarray:
+    # Pillow inverts such a TIFF only up to 8 bits.
+    is_inverted = (
+        isinstance(image, TiffImagePlugin.TiffImageFile)
+        and image.tag_v2.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == _WHITE_IS_ZERO
+    )
+    ImageOps.exif_transpose(image, in_place=True)
+    values = np.asarray(image)
+    if not np.isfinite(values).all():
+        raise damaged()
+    grey = deep_to_grey(values)
+    return 255 - grey if is_inverted else grey
+
+
+def _deep_colour(data: bytes) -> np.ndarray:
+    """Pillow keeps only the high byte of colour samples, which leaves 16 levels of 12 bits."""
+    rgb = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
+    if rgb is None:
+        raise damaged()
+    return deep_to_grey(luminance(rgb))
