@@ -1,0 +1,54 @@
+"""How batches reach the training loop."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+
+class Batch(NamedTuple):
+    positions: np.ndarray  # which of the feed's examples these are
+    inputs: np.ndarray  # uint8 images, or cached features
+
+
+@dataclass(frozen=True)
+class Worker:
+    rank: int = 0
+    count: int = 1
+
+    def share(self, positions: np.ndarray) -> np.ndarray:
+        return np.array_split(positions, self.count)[self.rank]
+
+
+class Feed(Protocol):
+    def shuffled(
+        self, copies: np.ndarray, steps: int, rng: np.random.Generator, worker: Worker
+    ) -> Iterator[Batch]:
+        """Yield this worker's part of `steps` batches that hold example i `copies[i]` times."""
+
+    def in_order(self, batch_size: int, worker: Worker) -> Iterator[Batch]:
+        """Yield this worker's share of the examples. The shares hold each one exactly once."""
+
+
+def cut(positions: np.ndarray, length: int) -> list[np.ndarray]:
+    return [positions[start : start + length] for start in range(0, len(positions), length)]
+
+
+@dataclass(frozen=True)
+class MemoryFeed:
+    """Examples at hand. The global batches are the same for any number of workers."""
+
+    examples: Sequence[np.ndarray] | np.ndarray
+
+    def shuffled(
+        self, copies: np.ndarray, steps: int, rng: np.random.Generator, worker: Worker
+    ) -> Iterator[Batch]:
+        order = rng.permutation(np.repeat(np.arange(len(copies)), copies))
+        return (self._gather(worker.share(batch)) for batch in np.array_split(order, steps))
+
+    def in_order(self, batch_size: int, worker: Worker) -> Iterator[Batch]:
+        return map(self._gather, cut(worker.share(np.arange(len(self.examples))), batch_size))
+
+    def _gather(self, positions: np.ndarray) -> Batch:
+        return Batch(positions, np.stack([self.examples[position] for position in positions]))

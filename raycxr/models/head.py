@@ -1,0 +1,68 @@
+"""The head turns feature maps, and optionally age, sex and view, into one logit an output."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from raycxr.models.settings import ModelSettings, Pooling
+
+DEMOGRAPHIC_FIELDS = 3
+# Training hides this share of the fields, so that the head has met missing values.
+HIDDEN_FIELD_SHARE = 0.1
+
+
+def encode_demographics(age: float | None, sex: str | None, view: str | None) -> np.ndarray:
+    """Centre each field, so that a missing one is a zero and favours neither side."""
+    years = 0.0 if age is None or math.isnan(age) else (age - 50) / 20
+    sides = {"F": -1.0, "M": 1.0, "PA": -1.0, "AP": 1.0}
+    return np.array([years, sides.get(str(sex), 0.0), sides.get(str(view), 0.0)], np.float32)
+
+
+def pool(maps: Tensor, pooling: Pooling) -> Tensor:
+    """Reduce (images, channels, rows, columns) to (images, features) in full precision."""
+    if pooling == "flatten":
+        return maps.permute(0, 2, 3, 1).flatten(1).float()
+    maps = maps.float()
+    reductions = {"average": torch.mean, "max": torch.amax}
+    return torch.cat([reductions[name](maps, (2, 3)) for name in pooling.split("+")], dim=1)
+
+
+class Head(nn.Module):
+    feature_mean: Tensor
+    feature_std: Tensor
+
+    def __init__(self, settings: ModelSettings, features: int, outputs: int) -> None:
+        super().__init__()
+        self.uses_demographics = settings.demographics
+        self.register_buffer("feature_mean", torch.zeros(features))
+        self.register_buffer("feature_std", torch.ones(features))
+        self.dropout = nn.Dropout(settings.dropout)
+        width = features + DEMOGRAPHIC_FIELDS * settings.demographics
+        layers: list[nn.Module] = []
+        for _ in range(settings.dense_layers):
+            layers += [nn.Linear(width, settings.dense_size), nn.ReLU(), self.dropout]
+            width = settings.dense_size
+        self.hidden = nn.Sequential(*layers)
+        self.output = nn.Linear(width, outputs)
+
+    def standardise_on(self, features: Tensor) -> None:
+        """Give fixed features one scale. The floor keeps rarely active ones from blowing up."""
+        spread = features.std(dim=0)
+        self.feature_mean.copy_(features.mean(dim=0))
+        self.feature_std.copy_(spread + 0.1 * spread.mean() + 1e-12)
+
+    @torch.no_grad()
+    def start_at(self, logits: Tensor) -> None:
+        """Begin near these logits, so that the first steps are not spent on the prevalence."""
+        self.output.weight.mul_(0.1)
+        self.output.bias.copy_(logits)
+
+    def forward(self, features: Tensor, demographics: Tensor) -> Tensor:
+        inputs = self.dropout((features - self.feature_mean) / self.feature_std)
+        if self.uses_demographics:
+            if self.training:
+                demographics = demographics * (torch.rand_like(demographics) > HIDDEN_FIELD_SHARE)
+            inputs = torch.cat([inputs, demographics], dim=1)
+        return self.output(self.hidden(inputs))

@@ -1,0 +1,67 @@
+"""A training's folder: its one checkpoint, its history so far and, last, its best weights."""
+
+import io
+import time
+from dataclasses import dataclass
+
+import torch
+
+from raycxr.models.pretrained import to_safetensors
+from raycxr.storage import Location
+from raycxr.training.job import Epoch
+from raycxr.training.loop import Training
+
+# Quicker epochs than this share a checkpoint, which would take longer than they do.
+CHECKPOINT_EVERY_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class TrainingFolder:
+    root: Location
+
+    @property
+    def checkpoint(self) -> Location:
+        return self.root / "checkpoint.pt"
+
+    @property
+    def weights(self) -> Location:
+        return self.root / "weights.safetensors"
+
+    @property
+    def history_file(self) -> Location:
+        return self.root / "history.json"
+
+    def is_finished(self) -> bool:
+        return self.weights.exists()
+
+    def history(self) -> list[Epoch]:
+        epochs = self.history_file.read_json() if self.history_file.exists() else []
+        return [Epoch(**epoch) for epoch in epochs]
+
+
+def train_into(folder: TrainingFolder, training: Training) -> None:
+    """Train to the end, going on from the folder's checkpoint. Only the first worker writes."""
+    if folder.checkpoint.exists():
+        saved = io.BytesIO(folder.checkpoint.read_bytes())
+        training.restore(torch.load(saved, map_location=training.device, weights_only=True))
+    writes = training.worker.rank == 0
+    saved_at = time.monotonic()
+    for epoch in training.epochs():
+        if writes and not epoch.is_last and time.monotonic() - saved_at > CHECKPOINT_EVERY_SECONDS:
+            _save(folder, training)
+            saved_at = time.monotonic()
+    if writes:
+        _save_history(folder, training)
+        folder.weights.write_bytes(to_safetensors(training.network.state_dict()))
+        folder.checkpoint.remove()
+
+
+def _save(folder: TrainingFolder, training: Training) -> None:
+    state = io.BytesIO()
+    torch.save(training.state(), state)
+    folder.checkpoint.write_bytes(state.getvalue())
+    _save_history(folder, training)
+
+
+def _save_history(folder: TrainingFolder, training: Training) -> None:
+    folder.history_file.write_json([epoch.model_dump() for epoch in training.history])

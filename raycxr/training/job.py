@@ -1,0 +1,62 @@
+"""All that one training needs, in a form that can be sent to a worker."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from raycxr.data.feeds import Feed
+from raycxr.models.settings import ModelSettings
+from raycxr.settings import Settings
+from raycxr.training.settings import TrainingSettings
+
+Phase = Literal["head", "all"]
+
+
+@dataclass(frozen=True)
+class Examples:
+    labels: np.ndarray  # (examples, outputs) of 1, 0 or NaN
+    demographics: np.ndarray
+    open_feed: Callable[[], Feed]
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    model: ModelSettings
+    training: TrainingSettings
+    size: int
+    train: Examples
+    validation: Examples
+    first_weights: Callable[[], bytes] | None = None  # the trunk's, as safetensors
+    on_cached_features: bool = False
+
+
+class Epoch(Settings):
+    epoch: int  # from 1
+    phase: Phase
+    train_loss: float
+    validation_loss: float
+    validation_auc: float | None
+    validation_rows: int
+    seconds: float
+    is_best: bool
+    is_last: bool
+
+
+def can_cache_features(model: ModelSettings, training: TrainingSettings) -> bool:
+    """A frozen trunk that sees the same pixels every epoch need only run once."""
+    return model.is_frozen and not training.augmentation.is_on and not training.mixup
+
+
+def phases(model: ModelSettings, training: TrainingSettings) -> list[tuple[Phase, int]]:
+    """List the phases, each with its largest number of epochs."""
+    if model.is_frozen:
+        return [("head", training.epochs)]
+    if model.is_pretrained and training.head_epochs:
+        return [("head", training.head_epochs), ("all", training.epochs)]
+    return [("all", training.epochs)]
+
+
+def most_epochs(model: ModelSettings, training: TrainingSettings) -> int:
+    return sum(epochs for _, epochs in phases(model, training))

@@ -1,0 +1,47 @@
+"""How a member is trained."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from raycxr.settings import Settings
+
+
+class AugmentationSettings(Settings):
+    """Each number is the largest change, either way."""
+
+    flip: bool = False
+    rescale: float = Field(0.0, ge=0, le=0.5)
+    crop: float = Field(0.0, ge=0, le=0.5)
+    rotation: float = Field(0.0, ge=0, le=45)
+    intensity: float = Field(0.0, ge=0, le=1)
+    contrast: float = Field(0.0, ge=0, le=1)
+
+    @property
+    def moves_pixels(self) -> bool:
+        return bool(self.flip or self.rescale or self.crop or self.rotation)
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.moves_pixels or self.intensity or self.contrast)
+
+
+class TrainingSettings(Settings):
+    epochs: int = Field(10, ge=1, le=10_000)
+    head_epochs: int = Field(0, ge=0, le=10_000)
+    patience: int = Field(3, ge=1)
+    monitor: Literal["auc", "loss"] = "auc"
+    batch_size: int = Field(32, ge=2, le=65_536)
+    optimizer: Literal["adam", "adamw", "rmsprop"] = "adamw"
+    learning_rate: float = Field(1e-3, gt=0)
+    head_rate_scale: float = Field(1.0, gt=0)
+    weight_decay: float = Field(0.0, ge=0)
+    schedule: Literal["constant", "cosine"] = "constant"
+    rate_decay: float = Field(0.0, ge=0)
+    class_weight_scale: float = Field(0.0, ge=0, le=2)
+    augmentation: AugmentationSettings = AugmentationSettings()
+    mixup: float = Field(0.0, ge=0)
+    oversample: float = Field(0.0, ge=0, le=0.5)
+    freeze_batchnorm: bool = False
+    precision: Literal["auto", "float32"] = "auto"
+    seed: int = Field(0, ge=0)
