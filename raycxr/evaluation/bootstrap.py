@@ -53,11 +53,14 @@ class Estimate:
         return Estimate(self.draws - other.draws, min(self.patients, other.patients))
 
 
+UNKNOWN = Estimate(np.array([np.nan]), patients=0)
+
+
 def mean_of(estimates: Sequence[Estimate]) -> Estimate:
     """Average those that have a value. One that a resample lacks keeps its own value there."""
     usable = [estimate for estimate in estimates if estimate.value is not None]
     if len(usable) <= 1:
-        return usable[0] if usable else Estimate(np.array([np.nan]), patients=0)
+        return usable[0] if usable else UNKNOWN
     draws = np.mean([np.where(np.isnan(e.draws), e.draws[0], e.draws) for e in usable], axis=0)
     if draws[0] in (0, 1):
         return replace(min(usable, key=lambda estimate: estimate.patients), draws=draws)

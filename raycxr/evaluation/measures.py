@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from raycxr.data.columns import ANY_FINDING, NO_FINDING, PATIENT
 from raycxr.evaluation.baseline import Baseline
-from raycxr.evaluation.bootstrap import Bootstrap, Estimate, mean_of
+from raycxr.evaluation.bootstrap import UNKNOWN, Bootstrap, Estimate, mean_of
 from raycxr.evaluation.inputs import Json, Provenance, ReportSettings, Scored
-from raycxr.evaluation.subgroups import MIN_PATIENTS, groupings
+from raycxr.evaluation.subgroups import MIN_CASES, MIN_PATIENTS, groupings
 from raycxr.metrics import choose_threshold, figure, known, ratio
 
 FEW_PATIENTS = 20  # with fewer in a class, intervals cover the truth less often than they state
@@ -137,7 +137,10 @@ def _rival(
         **mean_of([leads[name] for name in shared]).named("difference"),
         "mean_over": shared,
         "findings": {
-            name: auc.named("auc") | leads[name].named("difference") for name, auc in theirs.items()
+            name: auc.named("auc")
+            | leads[name].named("difference")
+            | {"few_cases": auc.patients < FEW_PATIENTS}
+            for name, auc in theirs.items()
         },
     }
 
@@ -155,10 +158,8 @@ def _subgroup(
     for name, scores in scored.probabilities.items():
         within = np.where(mask, labels[name], np.nan)
         calls = _calls(bootstrap, within, scores, thresholds.get(name))
-        group["findings"][name] = {
-            **bootstrap.auc(within, scores).named("auc"),
-            **_cases(bootstrap, within),
-            **calls["sensitivity"].named("sensitivity"),
-            **calls["specificity"].named("specificity"),
-        }
+        estimates = {key: calls[key] for key in ("sensitivity", "specificity")}
+        figures = group["findings"][name] = _cases(bootstrap, within)
+        for key, estimate in {"auc": bootstrap.auc(within, scores), **estimates}.items():
+            figures |= (estimate if estimate.patients >= MIN_CASES else UNKNOWN).named(key)
     return group

@@ -9,7 +9,7 @@ from PIL import Image
 from raycxr.evaluation import text
 from raycxr.evaluation.measures import FEW_PATIENTS
 from raycxr.evaluation.plots import data_url, member_colour
-from raycxr.evaluation.subgroups import MIN_PATIENTS
+from raycxr.evaluation.subgroups import MIN_CASES, MIN_PATIENTS
 
 _PICTURE_SIZE = (384, 384)
 
@@ -31,7 +31,11 @@ def render(template: str, **values: object) -> str:
         "picture": _picture,
         "member_colour": member_colour,
     }
-    pages.globals |= {"FEW_PATIENTS": FEW_PATIENTS, "MIN_PATIENTS": MIN_PATIENTS}
+    pages.globals |= {
+        "FEW_PATIENTS": FEW_PATIENTS,
+        "MIN_PATIENTS": MIN_PATIENTS,
+        "MIN_CASES": MIN_CASES,
+    }
     return pages.get_template(template).render(values)
 
 

@@ -56,8 +56,8 @@ def _panels(count: int, width: float, height: float) -> tuple[Figure, list[Axes]
     """Lay out a row with margins in inches. A layout engine would double the time to draw."""
     figure = Figure(figsize=(width, height))
     gap = 0.62
-    panel = (width - 0.1) / count - gap
-    margins = {"left": gap / width, "right": 1 - 0.1 / width, "wspace": gap / panel}
+    panel = (width - 0.2) / count - gap
+    margins = {"left": gap / width, "right": 1 - 0.2 / width, "wspace": gap / panel}
     margins |= {"bottom": 0.45 / height, "top": 1 - 0.28 / height}
     return figure, list(figure.subplots(1, count, gridspec_kw=margins, squeeze=False)[0])
 
@@ -79,7 +79,7 @@ def finding_curves(
     figure, (roc, recall, calibration) = _panels(3, *((6.3, 2.15) if compact else (9.6, 3.25)))
     lines: list[tuple[ArrayLike, Json]] = [
         (member, {"color": member_colour(position), "linewidth": 0.8})
-        for position, member in enumerate(members)
+        for position, member in enumerate([] if compact else members)
     ]
     if baseline is not None:
         lines.append((baseline, {"color": BASELINE, "linewidth": 1, "linestyle": "--"}))

@@ -9,7 +9,9 @@ from raycxr.data.columns import AGE, FOLLOW_UP, IMAGE, PATIENT, SEX, VIEW, extra
 from raycxr.errors import InputError
 
 MIN_PATIENTS = 10  # a smaller group has no figures, and a value from the table is not even named
+MIN_CASES = 5  # patients of a class that a subgroup's figure needs
 MAX_GROUPS = 12
+SEXES = {"F": "Female", "M": "Male"}
 NOT_RECORDED = "Not recorded"
 POOLED = "Other values, pooled"
 
@@ -21,7 +23,7 @@ _ALWAYS_GIVEN = (VIEW, SEX, AGE)
 def groupings(rows: pd.DataFrame, by: Sequence[str]) -> dict[str, dict[str, np.ndarray]]:
     """Return, for each way to divide the images, a mask for each group that is not empty."""
     bands = pd.cut(rows[AGE], [0, *_AGE_BANDS.values()], right=False, labels=list(_AGE_BANDS))
-    ways = {"View": rows[VIEW], "Sex": rows[SEX], "Age": bands}
+    ways = {"View": rows[VIEW], "Sex": rows[SEX].map(SEXES), "Age": bands}
     ways = {name: values for name, values in ways.items() if values.notna().any()}
     for name, column in columns_for(by, rows).items():
         ways[f"{name} (table)" if name in ways else name] = _anonymous(rows[column], rows[PATIENT])
