@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import pandas as pd
+
 from raycxr.data.columns import IMAGE, PATIENT, PNEUMOTHORAX
 from raycxr.evaluation.inputs import Json, Provenance, Scored
 from raycxr.evaluation.measures import FEW_PATIENTS
@@ -31,7 +33,8 @@ def cautions_for(metrics: Json, scored: Scored, provenance: Provenance) -> list[
         *_on_the_model(metrics, provenance),
         *_on_the_findings(metrics["findings"]),
         *_on_the_protocol(metrics, scored, provenance),
-        *_on_the_source(scored, provenance),
+        *provenance.notes,
+        *cautions_on_the_source(scored.rows, scored.outputs, provenance),
     ]
 
 
@@ -89,11 +92,6 @@ def _on_the_protocol(metrics: Json, scored: Scored, provenance: Provenance) -> I
             "The model was trained on other data, and keeps the thresholds and calibration that "
             "it was given there."
         )
-    if (scored.rows[PATIENT] == scored.rows[IMAGE]).all():
-        yield (
-            "The data names no patients, so each image counts as one. If some patients have "
-            "several images, the intervals are too narrow and a split may leak."
-        )
     if left_out := metrics["left_out"]:
         reasons = "; ".join(f"{reason} ({count:,})" for reason, count in left_out.items())
         yield f"Images left out: {reasons}."
@@ -104,11 +102,18 @@ def _on_the_protocol(metrics: Json, scored: Scored, provenance: Provenance) -> I
         )
 
 
-def _on_the_source(scored: Scored, provenance: Provenance) -> Iterator[str]:
+def cautions_on_the_source(
+    rows: pd.DataFrame, outputs: list[str], provenance: Provenance
+) -> Iterator[str]:
+    if nameless := (rows[PATIENT] == rows[IMAGE]).sum():
+        yield (
+            f"The data names no patient for {nameless:,} of the images, so each counts as one. If "
+            "they share patients, intervals are too narrow and a split may leak."
+        )
     if provenance.layout not in ("nih", "chexpert"):
         return
-    yield "The labels were mined from the text of reports, not read from the images; some are wrong."
-    if provenance.layout == "nih" and PNEUMOTHORAX in scored.outputs:
+    yield "The labels were mined from the text of reports, not from the images; some are wrong."
+    if provenance.layout == "nih" and PNEUMOTHORAX in outputs:
         yield (
             "Many of ChestX-ray14's pneumothorax images already show a chest drain. A model can "
             "learn the drain instead, and miss the untreated cases that matter."

@@ -66,6 +66,7 @@ class Provenance:
     left_out: dict[str, int] = field(default_factory=dict)  # images, by reason
     external: bool = False  # a run scored on other data than its own
     pictures: Pictures | None = None
+    notes: list[str] = field(default_factory=list)  # further sentences for the reader
 
     def shareable(self) -> Json:
         """Return the facts that metrics.json repeats: all that tell nothing of one patient."""

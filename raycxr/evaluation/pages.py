@@ -7,10 +7,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from raycxr.evaluation import text
+from raycxr.evaluation.inputs import Json
 from raycxr.evaluation.measures import FEW_PATIENTS
 from raycxr.evaluation.plots import data_url, member_colour
 from raycxr.evaluation.subgroups import MIN_CASES, MIN_PATIENTS
 
+_COLUMNS = 12
 _PICTURE_SIZE = (384, 384)
 
 
@@ -30,6 +32,7 @@ def render(template: str, **values: object) -> str:
         "whole": "{:,}".format,
         "picture": _picture,
         "member_colour": member_colour,
+        "side_by_side": _side_by_side,
     }
     pages.globals |= {
         "FEW_PATIENTS": FEW_PATIENTS,
@@ -37,6 +40,16 @@ def render(template: str, **values: object) -> str:
         "MIN_CASES": MIN_CASES,
     }
     return pages.get_template(template).render(values)
+
+
+def _side_by_side(ways: dict[str, Json]) -> list[dict[str, Json]]:
+    """Share the ways to divide the images among tables that fit a page, a column to a group."""
+    tables: list[dict[str, Json]] = []
+    for way, groups in ways.items():
+        if not tables or sum(map(len, tables[-1].values())) + len(groups) > _COLUMNS:
+            tables.append({})
+        tables[-1][way] = groups
+    return tables
 
 
 def _picture(pixels: np.ndarray) -> str:

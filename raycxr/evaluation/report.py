@@ -13,7 +13,7 @@ from raycxr.evaluation.baseline import Baseline, no_pixel_baseline
 from raycxr.evaluation.cautions import cautions_for, warnings_for
 from raycxr.evaluation.inputs import Json, Provenance, ReportSettings, Scored
 from raycxr.evaluation.measures import measure
-from raycxr.evaluation.predictions import predictions_csv
+from raycxr.evaluation.predictions import MEMBER_MARK, predictions_csv
 from raycxr.evaluation.published import published_figures
 from raycxr.evaluation.report_page import report_page
 from raycxr.evaluation.text import decimal, percent, signed, table, with_interval
@@ -79,7 +79,9 @@ class Report:
         if metrics["thresholds_from"] == "scored":
             lines.append("Thresholds were chosen on these images, so their figures are optimistic.")
         lines += [f"Left out: {count:,} ({why})." for why, count in metrics["left_out"].items()]
-        return "\n".join([*lines, *metrics["warnings"], f"Report: {self.location / PAGE}"])
+        return "\n".join(
+            [*lines, *metrics["notes"], *metrics["warnings"], f"Report: {self.location / PAGE}"]
+        )
 
 
 def write_report(
@@ -138,7 +140,7 @@ def _metrics(
 
 
 def _predictions(scored: Scored) -> pd.DataFrame:
-    members = [member.add_suffix(f"@{size}") for size, member in scored.members.items()]
+    members = [member.add_suffix(MEMBER_MARK + size) for size, member in scored.members.items()]
     frame = pd.concat([scored.rows[IMAGE], scored.probabilities, *members], axis=1)
     return frame if scored.abstained is None else frame.assign(abstained=scored.abstained)
 

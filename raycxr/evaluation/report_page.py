@@ -29,6 +29,7 @@ def report_page(
         for name, figures in metrics["findings"].items()
         if figures["auc"] is not None
     }
+    errors = confident_errors(metrics, scored, pictures, 2 if compact else 4) if pictures else {}
     histories = metrics["histories"]
     rated = [trial for trial in metrics["trials"] if trial["auc"] is not None]
     return render(
@@ -39,7 +40,8 @@ def report_page(
         learning=plots.learning_curves(histories) if any(histories.values()) else None,
         search=plots.search_history(rated) if rated else None,
         best_trials=sorted(rated, key=lambda trial: -trial["auc"])[:5],
-        errors=confident_errors(metrics, scored, pictures, 2 if compact else 4) if pictures else {},
+        errors=errors,
+        with_images=bool(errors),
         recipe=pd.json_normalize(metrics["recipe"]).iloc[0].to_dict() if metrics["recipe"] else {},
     )
 

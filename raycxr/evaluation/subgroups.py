@@ -1,11 +1,22 @@
 """Divide images by view, sex, age band or any column, without singling out a patient."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from raycxr.data.columns import AGE, FOLLOW_UP, IMAGE, PATIENT, SEX, VIEW, extra_column
+from raycxr.data.columns import (
+    AGE,
+    FOLLOW_UP,
+    PATIENT,
+    SEX,
+    VIEW,
+    extra_column,
+    findings_in,
+    label_column,
+)
+from raycxr.data.tables import plain
 from raycxr.errors import InputError
 
 MIN_PATIENTS = 10  # a smaller group has no figures, and a value from the table is not even named
@@ -17,7 +28,8 @@ POOLED = "Other values, pooled"
 
 _AGE_BANDS = {"Under 18": 18, "18–39": 40, "40–59": 60, "60–79": 80, "80 and over": np.inf}
 _QUARTERS = ["Lowest quarter", "Second quarter", "Third quarter", "Highest quarter"]
-_ALWAYS_GIVEN = (VIEW, SEX, AGE)
+_ALWAYS_GIVEN = re.compile(r"(patients?)?(age|sex|gender)|view(position)?|appa")
+_IDENTIFIERS = re.compile(r"(patient|image)(id|index)?")
 
 
 def groupings(rows: pd.DataFrame, by: Sequence[str]) -> dict[str, dict[str, np.ndarray]]:
@@ -33,21 +45,21 @@ def groupings(rows: pd.DataFrame, by: Sequence[str]) -> dict[str, dict[str, np.n
 def columns_for(by: Sequence[str], rows: pd.DataFrame) -> dict[str, str]:
     """Find the index's column for each `--by`. Call it early to refuse a mistake before a run."""
     prefix = extra_column("")
-    headers = {name.removeprefix(prefix): name for name in rows if name.startswith(prefix)}
-    headers = {FOLLOW_UP: FOLLOW_UP, **headers}
-    spelled = {header.casefold(): header for header in headers}
+    headers = {"Follow-up": FOLLOW_UP}
+    headers |= {name.removeprefix(prefix): name for name in rows if name.startswith(prefix)}
+    # A column of 0 and 1, such as "chest drain", is read as a finding.
+    headers |= {name: label_column(name) for name in findings_in(rows.columns)}
+    spelled = {plain(header): header for header in headers}
     found = {}
     for wanted in by:
-        plain = wanted.strip().casefold()
-        header = wanted if wanted in headers else spelled.get(plain)
-        if header is not None:
+        if header := wanted if wanted in headers else spelled.get(plain(wanted)):
             found[header] = headers[header]
-        elif plain in (IMAGE, PATIENT):
+        elif _IDENTIFIERS.fullmatch(plain(wanted)):
             raise InputError(
-                f"--by {wanted} would single out patients; choose a column that many of them "
+                f"--by '{wanted}' would single out patients; choose a column that many of them "
                 "share, such as a site or a scanner."
             )
-        elif plain not in _ALWAYS_GIVEN:
+        elif not _ALWAYS_GIVEN.fullmatch(plain(wanted)):
             raise InputError(
                 f"There is no column '{wanted}' to give results by; view, sex and age are always "
                 f"given, and --by takes one of {', '.join(headers)}."

@@ -175,7 +175,7 @@ def test_every_weakness_is_stated(write, make_rows, make_scored):
         "Fewer than 20 patients",
         "chosen on the scored images",
         "trained on other data",
-        "names no patients",
+        "names no patient for 40",
         "unreadable (3)",
         "abstain on 2 of the images (5.0%)",
         "mined from the text",

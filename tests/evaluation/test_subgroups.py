@@ -36,13 +36,13 @@ def test_only_the_largest_of_many_groups_are_named(make_rows):
 
 
 def test_the_index_own_columns_can_be_asked_for(make_rows):
-    ways = groupings(make_rows(), ["VIEW", "follow_up"])
-    assert list(ways) == ["View", "Sex", "Age", "follow_up"]
-    assert sizes(ways["follow_up"]) == {"0": 150, "1": 150}
+    ways = groupings(make_rows(), ["View Position", "Follow-up #", "mass"])
+    assert list(ways) == ["View", "Sex", "Age", "Follow-up", "Mass"]
+    assert sizes(ways["Follow-up"]) == {"0": 150, "1": 150}
 
 
 @pytest.mark.parametrize(
-    ("column", "message"), [("patient", "single out"), ("image", "single out"), ("Ward", "Site")]
+    ("column", "message"), [("Patient ID", "single out"), ("image", "single out"), ("Ward", "Site")]
 )
 def test_a_column_that_cannot_serve_is_refused(make_rows, column, message):
     with pytest.raises(InputError, match=message):
