@@ -90,7 +90,7 @@ def one_row_per_image(rows: pd.DataFrame, has_row_per_finding: bool) -> pd.DataF
     if is_repeated.any():
         merged = _merge(rows[is_repeated], has_row_per_finding)
         rows = pd.concat([rows[~is_repeated], merged])
-    return rows.sort_values(IMAGE, ignore_index=True)
+    return rows[[IMAGE, *rows.columns.drop(IMAGE)]].sort_values(IMAGE, ignore_index=True)
 
 
 def where(row: pd.Series) -> str:
@@ -130,8 +130,8 @@ def _ids(cells: pd.Series, name: str) -> pd.Series:
     if is_rounded.any():
         row = is_rounded.idxmax()
         raise InputError(
-            f"Row {row} of {name} has '{cells[row]}' under '{cells.name}', an id that a spreadsheet "
-            "has rounded; export the table again with that column as text."
+            f"Row {row} of {name} has '{cells[row]}' under '{cells.name}', an id that a "
+            "spreadsheet has rounded; export the table again with that column as text."
         )
     return cells.str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True).where(_has_value(cells))
 

@@ -63,9 +63,7 @@ def match_tags(rows: pd.DataFrame, images: Sequence[str], source: Location, tag:
 def join(rows: pd.DataFrame, matches: Matches) -> pd.DataFrame:
     """Give each row its IMAGE: once for each match, and not at all where it has none."""
     pairs = [(name, image) for name, images in matches.items() for image in images]
-    return pd.DataFrame(pairs, columns=[NAME, IMAGE], dtype="str").merge(
-        rows, on=NAME, how="right"
-    )[lambda joined: joined[IMAGE].notna()]
+    return rows.merge(pd.DataFrame(pairs, columns=[NAME, IMAGE], dtype="str"), on=NAME)
 
 
 def bare_name(path: str) -> str:

@@ -21,7 +21,7 @@ from raycxr.data.layouts import load_labels, load_table
 from raycxr.data.matching import Matches, join, match_paths, match_tags
 from raycxr.data.source_settings import SourceSettings
 from raycxr.errors import InputError
-from raycxr.imaging.decode import DICOM_SIGNATURE_END, is_dicom
+from raycxr.imaging.formats import SIGNATURE_BYTES, is_dicom
 from raycxr.imaging.tags import Tags
 from raycxr.storage import Location, fingerprint
 
@@ -130,7 +130,7 @@ def _check_patients_can_be_known(rows: pd.DataFrame, source: Location) -> None:
 
 def _may_have_tags(file: Location) -> bool:
     try:
-        return is_dicom(file.read_bytes(DICOM_SIGNATURE_END))
+        return is_dicom(file.read_bytes(SIGNATURE_BYTES))
     except OSError:
         return True  # decoding will name the file
 

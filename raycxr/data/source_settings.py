@@ -32,7 +32,7 @@ class SourceSettings(Settings):
     )
     label_columns: tuple[str, ...] = Field(
         default=(),
-        description="One column that lists each image's findings, or a 0/1 column for each finding.",
+        description="One column that lists an image's findings, or a 0/1 column for each.",
     )
     uncertain: Literal["unknown", "positive", "negative"] = Field(
         default="unknown", description="What an uncertain label (-1) counts as."

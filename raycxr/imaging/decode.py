@@ -5,23 +5,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from raycxr.imaging.errors import MAX_BYTES, ImageError, check_file_size, damaged
-from raycxr.imaging.raster import decode_raster, raster_format
+from raycxr.imaging.formats import is_dicom, raster_format
+from raycxr.imaging.raster import decode_raster
 from raycxr.imaging.tags import Tags
 from raycxr.storage import Location
 
-__all__ = [
-    "MAX_BYTES",
-    "PIXEL_RULE",
-    "ImageError",
-    "Radiograph",
-    "Tags",
-    "decode",
-    "is_dicom",
-    "read_image",
-]
+__all__ = ["MAX_BYTES", "PIXEL_RULE", "ImageError", "Radiograph", "Tags", "decode", "read_image"]
 
 PIXEL_RULE = 1  # raise it when the same file would give other pixels, here or in resize
-DICOM_SIGNATURE_END = 132
 _MIN_CONTRAST = 4  # grey levels; JPEG noise on a flat field stays below it
 
 
@@ -59,13 +50,6 @@ def read_image(file: Location) -> Radiograph:
             "unreadable", f"The file {cause}; check its path and its permissions."
         ) from None
     return decode(data)
-
-
-def is_dicom(start: bytes) -> bool:
-    """Old archives leave out the preamble, and begin with an element of group 2 or 8."""
-    return start[128:DICOM_SIGNATURE_END] == b"DICM" or (
-        start[:2] in (b"\x02\0", b"\x08\0") and start[3:4] == b"\0"
-    )
 
 
 def _decode_by_content(data: bytes) -> Radiograph:

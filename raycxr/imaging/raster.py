@@ -9,17 +9,8 @@ from PIL import Image, ImageOps, TiffImagePlugin
 from raycxr.imaging.errors import check_shape, damaged, too_many_pixels
 from raycxr.imaging.grey import deep_to_grey, luminance
 
-_SIGNATURES = {
-    "PNG": (b"\x89PNG",),
-    "JPEG": (b"\xff\xd8\xff",),
-    "TIFF": (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
-}
 _PNG_BIT_DEPTH_AT = 24
 _WHITE_IS_ZERO = 0
-
-
-def raster_format(data: bytes) -> str | None:
-    return next((name for name, starts in _SIGNATURES.items() if data.startswith(starts)), None)
 
 
 def decode_raster(data: bytes, format_name: str) -> np.ndarray:

@@ -1,0 +1,105 @@
+"""The stored values of a DICOM image, in any transfer syntax.
+
+The JPEG family goes to imagecodecs. Of pydicom's own plugins, GDCM aborts the whole process on some
+damaged files and cannot read 12-bit JPEG, and pylibjpeg's JPEG decoder is under the GPL.
+"""
+
+import struct
+
+import imagecodecs
+import numpy as np
+from pydicom import Dataset, uid
+from pydicom.encaps import generate_fragments, parse_basic_offsets
+from pydicom.pixels import pixel_array
+
+from raycxr.imaging.errors import ImageError, damaged
+
+_END_OF_IMAGE = b"\xff\xd9"  # the same marker in JPEG, JPEG-LS and JPEG 2000
+_JPEG_2000_START = b"\xff\x4f\xff\x51"
+_FRAME_MARKERS = {*range(0xC0, 0xD0), 0xF7} - {0xC4, 0xC8, 0xCC}
+_MAX_PADDING = 32
+_MAX_TILES = 4096  # the decoder sets memory aside for each tile that the header claims
+
+
+def stored_values(dataset: Dataset) -> np.ndarray:
+    """Return height x width values, or height x width x 3 in RGB."""
+    syntax = dataset.file_meta.TransferSyntaxUID
+    if dataset.SamplesPerPixel not in (1, 3) or dataset.BitsAllocated not in (8, 16, 32):
+        raise _unsupported()
+    if syntax in (*uid.UncompressedTransferSyntaxes, uid.RLELossless):
+        return pixel_array(dataset, index=0)
+    if syntax in uid.JPEGTransferSyntaxes:
+        values = _decode_jpeg(_codestream(dataset), dataset)
+    elif syntax in uid.JPEGLSTransferSyntaxes:
+        values = _without_chroma(_decode_jpeg_ls(_codestream(dataset), dataset), dataset)
+    elif syntax in uid.JPEG2000TransferSyntaxes:
+        values = _without_chroma(_decode_jpeg_2000(_codestream(dataset), dataset), dataset)
+    else:
+        raise _unsupported()
+    return _signed(values, dataset.BitsStored) if dataset.PixelRepresentation else values
+
+
+def _unsupported() -> ImageError:
+    return ImageError(
+        "unsupported",
+        "The DICOM pixels are in an encoding that is not read; export it uncompressed.",
+    )
+
+
+def _codestream(dataset: Dataset) -> bytes:
+    start = 8 + 4 * len(parse_basic_offsets(dataset.PixelData))
+    stream = b"".join(generate_fragments(dataset.PixelData[start:]))
+    # Decoders paint what is missing grey, and say nothing.
+    if _END_OF_IMAGE not in stream[-_MAX_PADDING:]:
+        raise damaged()
+    return stream
+
+
+def _check_same_shape(shape: tuple[int, ...], dataset: Dataset) -> None:
+    """The limits were checked against the tags, so the codestream must claim no other size."""
+    if shape != (dataset.Rows, dataset.Columns, dataset.SamplesPerPixel):
+        raise damaged()
+
+
+def _jpeg_shape(stream: bytes) -> tuple[int, ...]:
+    position = 2
+    while (marker := stream[position + 1]) not in _FRAME_MARKERS:
+        is_fill_byte = marker == 0xFF
+        position += 1 if is_fill_byte else 2 + struct.unpack_from(">H", stream, position + 2)[0]
+    return struct.unpack_from(">HHB", stream, position + 5)
+
+
+def _decode_jpeg(stream: bytes, dataset: Dataset) -> np.ndarray:
+    _check_same_shape(_jpeg_shape(stream), dataset)
+    if dataset.PhotometricInterpretation == "RGB" and b"JFIF" not in stream[:32]:
+        # With no marker to say so, the decoder would take the samples for luma and chroma.
+        return imagecodecs.jpeg8_decode(stream, colorspace="RGB", outcolorspace="RGB")
+    return imagecodecs.jpeg8_decode(stream)
+
+
+def _decode_jpeg_ls(stream: bytes, dataset: Dataset) -> np.ndarray:
+    _check_same_shape(_jpeg_shape(stream), dataset)
+    return imagecodecs.jpegls_decode(stream)
+
+
+def _decode_jpeg_2000(stream: bytes, dataset: Dataset) -> np.ndarray:
+    stream = stream[stream.index(_JPEG_2000_START) :]  # some writers wrap it in a JP2 file
+    right, bottom, left, top, tile_width, tile_height, _, _, samples = struct.unpack_from(
+        ">8IH", stream, 8
+    )
+    _check_same_shape((bottom - top, right - left, samples), dataset)
+    if (right // tile_width) * (bottom // tile_height) > _MAX_TILES:
+        raise damaged()
+    return imagecodecs.jpeg2k_decode(stream)
+
+
+def _without_chroma(values: np.ndarray, dataset: Dataset) -> np.ndarray:
+    return values[..., 0] if dataset.PhotometricInterpretation.startswith("YBR_FULL") else values
+
+
+def _signed(values: np.ndarray, bits: int) -> np.ndarray:
+    """Most codecs know no sign, and hand back two's complement in the stored bits."""
+    if values.dtype.kind == "i":
+        return values
+    unused = 32 - bits
+    return values.astype(np.int32) << unused >> unused
