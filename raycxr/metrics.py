@@ -53,8 +53,9 @@ class Tally:
     @classmethod
     def of_counts(cls, counts: np.ndarray) -> Tally:
         between, tied, positives = counts[0:-1:3], counts[1::3], counts[2::3]
-        above = np.cumsum(between + tied, axis=0) - tied
-        return cls(positives, tied, above, counts[::3].sum(axis=0) + tied.sum(axis=0))
+        negatives = between + tied
+        above = np.cumsum(negatives, axis=0) - tied
+        return cls(positives, tied, above, negatives.sum(axis=0) + counts[-1])
 
     @classmethod
     def of(cls, positive: np.ndarray, scores: np.ndarray) -> Tally:

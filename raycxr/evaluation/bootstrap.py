@@ -81,7 +81,7 @@ class Bootstrap:
         self._blocks = [counts[start : start + _BLOCK].T.copy() for start in starts]
 
     def patients(self, chosen: ArrayLike) -> int:
-        return len(np.unique(self.patient_of[np.asarray(chosen)]))
+        return int(np.count_nonzero(np.bincount(self.patient_of[np.asarray(chosen)])))
 
     def rarer_class(self, labels: ArrayLike) -> int:
         """Count the patients with a positive image, or with a negative one if they are fewer."""
@@ -118,7 +118,7 @@ class Bootstrap:
 
     def _counts(self, labels: ArrayLike, cells: np.ndarray, size: int) -> Iterator[np.ndarray]:
         """Count the images of known label in each cell (rows) of each resample (columns)."""
-        present, columns = np.unique(self.patient_of[~np.isnan(labels)], return_inverse=True)
+        columns, present = pd.factorize(self.patient_of[~np.isnan(labels)])
         images = np.ones(len(cells), dtype=np.float32)
         by_patient = sparse.csr_array((images, (cells, columns)), shape=(size, len(present)))
         return (by_patient @ block[present] for block in self._blocks)

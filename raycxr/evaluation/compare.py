@@ -41,7 +41,8 @@ def compare(runs: Sequence[Location], settings: ReportSettings) -> Comparison:
     reports = {name: Report.load(folder) for name, folder in folders.items()}
     cases = {name: _cases(folder) for name, folder in folders.items()}
 
-    names, pairs, unpaired = list(reports), [], {}
+    names, pairs = list(reports), []
+    unpaired: dict[str, str] = {}
     for position, run in enumerate(names):
         findings = reports[run].metrics["findings"]
         rated = [name for name, finding in findings.items() if finding["auc"] is not None]

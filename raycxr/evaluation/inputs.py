@@ -16,10 +16,14 @@ Pictures = Callable[[Sequence[str]], list[np.ndarray]]  # image ids to grey uint
 
 
 class ReportSettings(Settings):
-    by: list[str] = Field([], description="Further columns of the label table to give results by.")
-    with_images: bool = Field(False, description="Show patients' pictures and file names.")
-    resamples: int = Field(1000, ge=10, le=100_000, description="Bootstrap draws of patients.")
-    seed: int = Field(0, ge=0)
+    by: list[str] = Field(
+        default=[], description="Further columns of the label table to give results by."
+    )
+    with_images: bool = Field(default=False, description="Show patients' pictures and file names.")
+    resamples: int = Field(
+        default=1000, ge=10, le=100_000, description="Bootstrap draws of patients."
+    )
+    seed: int = Field(default=0, ge=0)
 
 
 @dataclass(frozen=True)

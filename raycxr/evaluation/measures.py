@@ -52,7 +52,9 @@ def measure(
     for negatives in ("all", "normal"):
         for name, against in scored.labels(negatives).items():
             if name not in _WHOLE_IMAGE:
-                auc = bootstrap.auc(against, scored.probabilities[name])
+                auc = aucs[name]
+                if negatives != scored.negatives:
+                    auc = bootstrap.auc(against, scored.probabilities[name])
                 findings[name] |= auc.named(f"auc_against_{negatives}")
 
     in_task = labels.notna().any(axis=1).to_numpy()

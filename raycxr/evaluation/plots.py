@@ -55,7 +55,7 @@ def _plot(draw: Callable[_Arguments, Figure]) -> Callable[_Arguments, str]:
 def _panels(count: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
     """Lay out a row with margins in inches. A layout engine would double the time to draw."""
     figure = Figure(figsize=(width, height))
-    gap = 0.62
+    gap = 0.62 if count > 1 else 0.8
     panel = (width - 0.2) / count - gap
     margins = {"left": gap / width, "right": 1 - 0.2 / width, "wspace": gap / panel}
     margins |= {"bottom": 0.45 / height, "top": 1 - 0.28 / height}
@@ -85,7 +85,7 @@ def finding_curves(
         lines.append((baseline, {"color": BASELINE, "linewidth": 1, "linestyle": "--"}))
     for line, style in [*lines, (scores, {"color": MODEL, "linewidth": 1.8})]:
         roc.plot(*roc_curve(*known(labels, line))[:2], clip_on=False, **style)
-        precision, found, _ = precision_recall_curve(*known(labels, line))
+        precision, found, _ = precision_recall_curve(*known(labels, line), drop_intermediate=True)
         precision[-1] = precision[-2]  # the curve's last point is a convention, not a result
         recall.step(found, precision, where="post", clip_on=False, **style)
     if figures["threshold"] is not None:

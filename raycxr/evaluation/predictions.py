@@ -99,7 +99,7 @@ class PredictionsFile:
                 row = wrong.idxmax()
                 raise InputError(
                     f"Row {row} of {self.name} has '{cells.at[row, header][:40]}' under "
-                    f"'{header}'; write a probability from 0 to 1, not a logit or a word."
+                    f"'{header}'; write a probability from 0 to 1 there, or remove the row."
                 )
         by_image = numbers.join(self.images.rename(IMAGE)).drop_duplicates()
         if (again := by_image[IMAGE].duplicated()).any():

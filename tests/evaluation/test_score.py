@@ -64,6 +64,13 @@ def test_what_is_not_scored_is_counted_and_named(run, predictions, tmp_path):
     assert not (tmp_path / "out/left_out.csv").exists()
 
 
+@pytest.mark.parametrize("constant", [0, 1])
+def test_a_constant_guess_scores_one_half(run, predictions, constant):
+    metrics = run(predictions.assign(Pneumothorax=constant, Mass=constant)).metrics
+    assert (metrics["mean_auc"], metrics["mean_auc_ci"]) == (0.5, [0.5, 0.5])
+    assert "The model does worse than a baseline that sees no pixels." in metrics["cautions"]
+
+
 def test_a_bare_table_is_enough(run, predictions):
     metrics = run(predictions, without=["patient", "age", "sex", "view", "follow_up"]).metrics
     assert (metrics["patients"], metrics["subgroups"]) == (300, {})
