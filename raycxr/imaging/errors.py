@@ -47,16 +47,12 @@ def check_file_size(size: int) -> None:
         )
 
 
-def too_many_pixels() -> ImageError:
-    return ImageError(
-        "too_large",
-        f"The image has more than {MAX_PIXELS // 10**6} megapixels; export a smaller one.",
-    )
-
-
 def check_shape(height: int, width: int, frames: int) -> None:
     """Judge an image by its header, before any memory is spent on its pixels."""
     if height * width > MAX_PIXELS:
-        raise too_many_pixels()
+        raise ImageError(
+            "too_large",
+            f"The image has more than {MAX_PIXELS // 10**6} megapixels; export a smaller one.",
+        )
     if frames > 1:
         raise ImageError("unsupported", "The file holds several frames; export one on its own.")

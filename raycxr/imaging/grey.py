@@ -36,4 +36,5 @@ def deep_to_grey(values: np.ndarray) -> np.ndarray:
 
 
 def luminance(rgb: np.ndarray) -> np.ndarray:
-    return cv2.cvtColor(np.ascontiguousarray(rgb), cv2.COLOR_RGB2GRAY)
+    dtype = rgb.dtype if rgb.dtype in (np.uint8, np.uint16) else np.float32  # all that OpenCV takes
+    return cv2.cvtColor(np.ascontiguousarray(rgb, dtype), cv2.COLOR_RGB2GRAY)

@@ -1,34 +1,45 @@
 """PNG, JPEG and TIFF."""
 
+import functools
 import io
+import logging
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps, TiffImagePlugin
+from PIL import Image, ImageFile, ImageOps, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
 
-from raycxr.imaging.errors import check_shape, damaged, too_many_pixels
+from raycxr.imaging.errors import check_shape, damaged
 from raycxr.imaging.grey import deep_to_grey, luminance
 
+# Image.open would warn of a large image before we can refuse it, and take a camera's preview in a
+# JPEG for a second frame.
+_READERS: dict[str, type[ImageFile.ImageFile]] = {
+    "PNG": PngImagePlugin.PngImageFile,
+    "JPEG": JpegImagePlugin.JpegImageFile,
+    "TIFF": TiffImagePlugin.TiffImageFile,
+}
 _PNG_BIT_DEPTH_AT = 24
 _WHITE_IS_ZERO = 0
 
 
 def decode_raster(data: bytes, format_name: str) -> np.ndarray:
-    try:
-        image = Image.open(io.BytesIO(data), formats=[format_name])
-    except Image.DecompressionBombError:
-        raise too_many_pixels() from None
-    # A camera's JPEG may carry a preview as a second frame.
-    frames = 1 if format_name == "JPEG" else getattr(image, "n_frames", 1)
-    check_shape(image.height, image.width, frames)
+    _silence_pillow()
+    image = _READERS[format_name](io.BytesIO(data))
+    check_shape(image.height, image.width, getattr(image, "n_frames", 1))
     if format_name == "PNG":
-        Image.open(io.BytesIO(data), formats=["PNG"]).verify()  # decoding skips the checksums
+        _READERS["PNG"](io.BytesIO(data)).verify()  # decoding skips the checksums
     if image.mode.startswith(("I", "F")):
         return _deep_grey(image)
     if _bits(image, data) > 8:
         return _deep_colour(data)
     ImageOps.exif_transpose(image, in_place=True)
     return _shallow(image)
+
+
+@functools.cache
+def _silence_pillow() -> None:
+    """At the debug level Pillow logs each TIFF tag, and a description may name the patient."""
+    logging.getLogger(TiffImagePlugin.__name__).setLevel(logging.INFO)
 
 
 def _bits(image: Image.Image, data: bytes) -> int:
