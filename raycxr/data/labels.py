@@ -3,28 +3,25 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 
 import numpy as np
 import pandas as pd
 
 from raycxr.data.columns import NIH_FINDINGS, NO_FINDING, PNEUMOTHORAX, label_column
 from raycxr.data.demographics import parse_column
+from raycxr.data.finding_names import check_spelling, finding_name, finding_sets, is_known_finding
 from raycxr.data.headers import listed, named_column, usual_column
 from raycxr.data.source_settings import SourceSettings
-from raycxr.data.tables import plain
 from raycxr.errors import InputError
 
 _LIST_HEADERS = [
     *("findinglabels", "findinglabel", "findings", "finding", "labels", "label"),
     *("diagnoses", "diagnosis", "pathology", "classname", "class", "target"),
 ]
-_KNOWN_FINDINGS = {
-    **{plain(name): name for name in NIH_FINDINGS},
-    **dict.fromkeys(("nofinding", "nofindings", "normal", "healthy", "none"), NO_FINDING),
-}
-_NOT_A_FINDING = re.compile(r"site|scanner|portable|drain|tube|fold|male|smok|visit|^column\d")
-_NOT_A_NAME = {"na", "nan", "null", "unknown"}
+# Words in the headers of yes-or-no columns that describe the patient or the examination.
+_NOT_A_FINDING = re.compile(
+    r"(?<![a-z])(site|scanner|portable|drain|tube|fold|(fe)?male|smoker|visit|column)(?![a-z])"
+)
 
 _UNCERTAIN, _BLANK, _UNREADABLE = -1.0, -2.0, -3.0
 _MARKS = {
@@ -52,37 +49,40 @@ def read_label_cells(
         return _from_masks(table, name)
     headers = [named_column(table, name, "label_columns", it) for it in settings.label_columns]
     headers = list(dict.fromkeys(headers)) or _guess_headers(table[free], name, layout)
+    if not settings.blank and table[headers].eq("").all(axis=None):
+        raise InputError(
+            f"{name} has no labels under '{headers[0]}'; fill them in, or choose other columns "
+            "with --set source.label_columns=[NAME,...]."
+        )
     if len(headers) == 1 and _share_of_marks(table[headers[0]]) < 0.5:
         return _from_lists(table[headers[0]], name, layout, settings)
     return _from_marks(table[headers], name, layout, settings)
 
 
-def finding_name(text: str) -> str:
-    return _KNOWN_FINDINGS.get(plain(text), " ".join(text.split()))
-
-
 def _guess_headers(table: pd.DataFrame, name: str, layout: str) -> list[str]:
     usual = usual_column(table, _LIST_HEADERS)
-    if usual and (layout == "nih" or _share_of_marks(table[usual]) < 0.5):
+    headers = [header for header in table.columns if _holds_marks(table[header], layout)]
+    # Beside a column named after a finding, one named `Findings` is likely the report's text.
+    names_a_finding = any(finding_name(header) in NIH_FINDINGS for header in headers)
+    if usual and (layout == "nih" or (usual not in headers and not names_a_finding)):
         return [usual]
-    # A column with a few stray cells is taken too, so that they are reported.
-    headers = [
-        header
-        for header in table.columns
-        if plain(header) in _KNOWN_FINDINGS
-        or (
-            not _NOT_A_FINDING.search(plain(header))
-            and _share_of_marks(table[header]) >= 0.8
-            and (layout == "chexpert" or table[header].ne("").any())
-        )
-    ]
     if not headers:
-        choices = f" among {listed(table)}" if len(table.columns) else ""
+        choices = f" from among {listed(table)}" if len(table.columns) else ""
         raise InputError(
-            f"No column of {name} is known to hold labels; choose{choices} with "
+            f"No column of {name} is known to hold labels; name them{choices} with "
             "--set source.label_columns=[NAME,...]."
         )
     return headers
+
+
+def _holds_marks(cells: pd.Series, layout: str) -> bool:
+    header = str(cells.name)
+    if is_known_finding(header):
+        return True
+    # A column with a few stray cells is taken too, so that they are reported.
+    if _NOT_A_FINDING.search(header.casefold()) or _share_of_marks(cells) < 0.8:
+        return False
+    return layout == "chexpert" or {_mark(it) for it in cells.unique()} not in ({1}, {_BLANK})
 
 
 def _mark(text: str) -> float:
@@ -111,8 +111,10 @@ def _from_marks(cells: pd.DataFrame, name: str, layout: str, settings: SourceSet
             raise InputError(f"{name} has two columns for {finding}; remove one.")
         if layout != "chexpert" and not settings.blank and {1, _BLANK} == set(marks.unique()):
             raise _blank_is_unclear(name, header, (marks == _BLANK).idxmax())
-        notes[f"uncertain labels, taken as {settings.uncertain}"] += int(sum(marks == _UNCERTAIN))
-        notes[f"blank labels, taken as {blank}"] += int(sum(marks == _BLANK))
+        notes[f"uncertain labels, taken as {settings.uncertain}"] += int(
+            (marks == _UNCERTAIN).sum()
+        )
+        notes[f"blank labels, taken as {blank}"] += int((marks == _BLANK).sum())
         policy = {_UNCERTAIN: _POLICIES[settings.uncertain], _BLANK: _POLICIES[blank]}
         columns[finding] = marks.replace(policy)
     stated = columns.pop(NO_FINDING, None)
@@ -128,17 +130,14 @@ def _from_marks(cells: pd.DataFrame, name: str, layout: str, settings: SourceSet
 def _from_lists(cells: pd.Series, name: str, layout: str, settings: SourceSettings) -> Labels:
     codes, texts = pd.factorize(cells)
     rows = cells.index[np.unique(codes, return_index=True)[1]]  # where each text first stands
-    spellings: dict[str, str] = {}
-    lists = [
-        {spellings.setdefault(plain(found), found) for found in _names_in(text)} for text in texts
-    ]
+    lists = finding_sets(texts.tolist())
     counts = Counter(finding for findings in lists for finding in findings)
     for row, findings in zip(rows, lists, strict=True):
         if NO_FINDING in findings and len(findings) > 1:
             raise _normal_and_sick(name, row)
         if not findings and not settings.blank and NO_FINDING not in counts:
             raise _blank_is_unclear(name, str(cells.name), row)
-    _check_spelling(lists, rows, name, is_nih=layout == "nih")
+    check_spelling(lists, rows.tolist(), name, layout == "nih", bool(settings.label_columns))
     names = list(NIH_FINDINGS) if layout == "nih" else sorted(counts.keys() - {NO_FINDING})
     values = np.array([[it in findings for it in names] for findings in lists], dtype="float32")
     is_blank = np.array([not findings for findings in lists])
@@ -148,36 +147,6 @@ def _from_lists(cells: pd.Series, name: str, layout: str, settings: SourceSettin
     normal = _none_of(table) if names else pd.Series(1.0, index=cells.index)
     notes = Counter({f"blank labels, taken as {blank}": int(is_blank[codes].sum())})
     return Labels(_assemble(table, normal), [str(cells.name)], is_list=True, notes=dict(+notes))
-
-
-def _names_in(text: str) -> list[str]:
-    if plain(text) in _NOT_A_NAME:
-        return []
-    parts = (part.strip(" []'\"") for part in re.split(r"[|;,\n]", text))  # or a Python list
-    return [finding_name(part) for part in parts if plain(part)]
-
-
-def _check_spelling(lists: list[set[str]], rows: pd.Index, name: str, is_nih: bool) -> None:
-    """A misspelt finding would become a class of its own, and a false negative of the true one."""
-    known = {*NIH_FINDINGS, NO_FINDING}
-    rivals = {plain(it): it for it in (known if is_nih else known & set().union(*lists))}
-    seen = set(known)
-    for row, findings in zip(rows, lists, strict=True):
-        for finding in sorted(findings - seen):
-            near = get_close_matches(plain(finding), rivals, n=1, cutoff=0.6 if is_nih else 0.85)
-            if near or is_nih:
-                mend = (
-                    f"did you mean '{rivals[near[0]]}'?"
-                    if near
-                    else "mend it, or allow any findings with --set source.label_columns=NAME."
-                )
-                raise InputError(f"Row {row} of {name} has the unknown finding '{finding}'; {mend}")
-        seen |= findings
-        if len(seen) > 500:
-            raise InputError(
-                f"The labels of {name} are free text, not names of findings; choose other columns "
-                "with --set source.label_columns=[NAME,...]."
-            )
 
 
 def _from_masks(table: pd.DataFrame, name: str) -> Labels:

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import pandas as pd
 
-from raycxr.data.columns import GIVEN_SPLIT, NO_FINDING, PATIENT, TEST, TRAIN
-from raycxr.data.files import TABLE_SUFFIXES, check_unpacked
+from raycxr.data.columns import GIVEN_SPLIT, PATIENT, TEST, TRAIN
+from raycxr.data.files import TABLE_SUFFIXES
+from raycxr.data.finding_names import finding_sets, is_known_finding
 from raycxr.data.label_table import NAME, SPLIT_NAMES, LabelTable, parse_label_table, where
-from raycxr.data.labels import finding_name
 from raycxr.data.matching import bare_name
 from raycxr.data.source_settings import SourceSettings
 from raycxr.data.tables import WORKBOOK_SUFFIXES, plain, read_table, read_text
@@ -26,12 +26,13 @@ _PUBLISHED_NAMES = (
     r"train-rle\.",
 )
 _OFFICIAL_LISTS = {"train_val_list.txt": TRAIN, "test_list.txt": TEST}
-_MAX_CLASS_FOLDERS = 30
 
 
 def load_labels(
     source: Location, files: dict[str, int], images: list[str], settings: SourceSettings
 ) -> LabelTable:
+    if settings.labels_from_folders:
+        return _from_folders(source, images, settings)
     if settings.labels:
         file = Location.of(settings.labels)
         if not file.exists() and settings.labels in files:
@@ -39,7 +40,10 @@ def load_labels(
     else:
         tables = [path for path in files if path.lower().endswith(TABLE_SUFFIXES)]
         if not tables:
-            return _from_folders(source, files, images, settings)
+            for path in files:
+                if path.lower().endswith(WORKBOOK_SUFFIXES):
+                    raise InputError(f"{path} is a workbook; save its labels as CSV UTF-8.")
+            return _from_folders(source, images, settings)
         if chexpert := _chexpert_pair(source, tables, settings):
             return chexpert
         file = source / _choose_table(source, tables)
@@ -119,13 +123,8 @@ def _with_official_lists(rows: pd.DataFrame, lists: dict[str, Location]) -> pd.D
     return rows
 
 
-def _from_folders(
-    source: Location, files: dict[str, int], images: list[str], settings: SourceSettings
-) -> LabelTable:
+def _from_folders(source: Location, images: list[str], settings: SourceSettings) -> LabelTable:
     """Read `CLASS/...` or `SPLIT/CLASS/...`, below any folders that all the images share."""
-    for path in files:
-        if path.lower().endswith(WORKBOOK_SUFFIXES):
-            raise InputError(f"{path} is a workbook; save its sheet of labels as CSV UTF-8.")
     nested = [image for image in images if "/" in image]
     shared = posixpath.commonpath([posixpath.dirname(image) for image in nested] or [""])
     records = []
@@ -135,11 +134,11 @@ def _from_folders(
         if folders:
             records.append((image, folders[0], split))
     table = pd.DataFrame(records, columns=["path", "class", "split"], dtype="str")
-    classes = {finding_name(folder) for folder in table["class"].unique()}
-    # Without a folder of normal images, these are as likely to be patients or batches as classes.
-    if NO_FINDING not in classes or not 2 <= len(classes) <= _MAX_CLASS_FOLDERS:
-        if not images:
-            check_unpacked(files)
+    classes = set().union(*finding_sets(table["class"].unique().tolist()))
+    # Folders with no name that we know are as likely to be patients or batches as classes.
+    if len(classes) < 2 or not (
+        settings.labels_from_folders or any(map(is_known_finding, classes))
+    ):
         raise InputError(
             f"{source} holds no label table; give one with --labels TABLE, or put the images in "
             "one folder for each finding and one named 'normal'."

@@ -1,7 +1,7 @@
 """Join the names in a label table to image files."""
 
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -34,11 +34,14 @@ def match_paths(rows: pd.DataFrame, images: Sequence[str]) -> Matches:
             by_end[end].append(image)
     # A folder that all the rows share tells no two apart, and may since have been renamed.
     share_a_folder = len({key.rpartition("/")[0] for key in keys}) == 1
+    rows_by_end: Counter[str] = Counter()  # counted only if it is needed
     matches = {}
     for name, key in zip(names, keys, strict=True):
         found = whole.get(key, []) + by_end.get(key, [])
         if not found:  # the table's paths may start above the source
-            found = next((whole[end] for end in _ends(key) if end in whole), [])
+            rows_by_end = rows_by_end or Counter(end for it in set(keys) for end in _ends(it))
+            own_ends = (end for end in _ends(key) if rows_by_end[end] == 1)
+            found = next((whole[end] for end in own_ends if end in whole), [])
         if not found and share_a_folder:
             found = by_end.get(key.rpartition("/")[2], [])
         if len(found) > 1:

@@ -14,6 +14,9 @@ class SourceSettings(Settings):
     labels: str | None = Field(
         default=None, description="The label table. By default it is looked for in the source."
     )
+    labels_from_folders: bool = Field(
+        default=False, description="Take the folders' names as labels, whatever tables there are."
+    )
     image_column: str | None = Field(default=None, description="The column that names each image.")
     join_by: Join | None = Field(
         default=None,

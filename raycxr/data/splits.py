@@ -94,12 +94,14 @@ def _draw_patients(rows: pd.DataFrame, most: int, seed: int) -> pd.DataFrame:
 def _groups(rows: pd.DataFrame, by: str) -> np.ndarray:
     """Number the sets of images that a patient or identical pixels tie together."""
     position = np.arange(len(rows))
-    ties = [PATIENT, PIXEL_HASH] if by == "patient" else [PIXEL_HASH]
+    ties = [rows[PIXEL_HASH]] if PIXEL_HASH in rows else []
+    if by == "patient":  # `007` and `7` may be one patient, and it costs nothing to assume so
+        ties.append(rows[PATIENT].astype("str").str.lower().str.lstrip("0"))
     firsts = [position]
-    for column in rows.columns.intersection(ties):
-        codes = pd.factorize(rows[column], use_na_sentinel=False)[0]
+    for tie in ties:
+        codes = pd.factorize(tie, use_na_sentinel=False)[0]
         first = np.unique(codes, return_index=True)[1][codes]
-        firsts.append(np.where(rows[column].isna(), position, first))
+        firsts.append(np.where(tie.isna(), position, first))
     edges = (np.tile(position, len(firsts)), np.concatenate(firsts))
     graph = coo_array((np.ones(len(edges[0])), edges), shape=(len(rows), len(rows)))
     return np.asarray(connected_components(graph, directed=False)[1])
@@ -129,7 +131,7 @@ def _stratify(rows: pd.DataFrame, shares: dict[str, float], settings: SplitSetti
     """Deal out groups, rarest finding first, each to the set that is shortest of that finding."""
     groups = _groups(rows, settings.by)
     labels = [label_column(name) for name in (*sorted(findings_in(rows.columns)), NO_FINDING)]
-    positives = (rows[rows.columns.intersection(labels).sort_values()] == 1).groupby(groups).sum()
+    positives = (rows.reindex(columns=labels) == 1).groupby(groups).sum()
     sizes = np.bincount(groups)
     strata = [*sorted(positives.to_numpy().T, key=np.sum), sizes]
     order = np.random.default_rng(settings.seed).permutation(len(sizes))

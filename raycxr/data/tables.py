@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
@@ -22,7 +23,7 @@ _Row = tuple[int, list[str]]  # its line in the file, and its cells
 
 def plain(name: str) -> str:
     """Drop the letter case, spaces and punctuation, in which spellings of one name differ."""
-    return "".join(filter(str.isalnum, name.casefold()))
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))
 
 
 def read_table(file: Location) -> pd.DataFrame:
@@ -38,6 +39,8 @@ def read_table(file: Location) -> pd.DataFrame:
     start = _header_position([cells for _, cells in rows[:_SAMPLE_ROWS]])
     header = rows[start][1]
     body = [row for row in rows[start + 1 :] if row[1] != header]  # joined tables repeat it
+    if body and _is_footer(body[-1][1]):
+        body.pop()
     if not body:
         raise InputError(f"{file.name} has a header and no rows; add a row for each image.")
     _check_widths(header, body, file.name, is_last_row_ended=text.endswith(("\n", "\r")))
@@ -122,6 +125,10 @@ def _header_position(rows: list[list[str]]) -> int:
         ),
         0,
     )
+
+
+def _is_footer(cells: list[str]) -> bool:
+    return plain(cells[0]) in ("total", "totals", "grandtotal", "sum") or not plain("".join(cells))
 
 
 def _check_widths(header: list[str], body: list[_Row], name: str, is_last_row_ended: bool) -> None:

@@ -1,6 +1,7 @@
 """What is known of the patient and the view, and the ways in which people write it."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,7 +9,7 @@ Sex = Literal["F", "M"]
 View = Literal["AP", "PA"]
 
 MAX_AGE = 120.0
-_AGE = re.compile(r"(\d{1,4}(?:[.,]\d+)?)\s*\+?\s*([a-z/]*)\.?")
+_AGE = re.compile(r"(\d{1,4}(?:[.,]\d+)?(?:e[+-]\d\d?)?)\s*\+?\s*([a-z/]*)\.?")
 _UNITS_IN_A_YEAR = {
     **dict.fromkeys(("", "y", "yr", "yrs", "yo", "y/o", "year", "years"), 1.0),
     **dict.fromkeys(("m", "mo", "month", "months"), 12.0),
@@ -73,4 +74,4 @@ def is_oblique_or_decubitus(text: str) -> bool:
 
 
 def _words(text: str) -> list[str]:
-    return re.findall(r"[a-z]+", text.casefold())
+    return re.findall(r"[a-z]+", unicodedata.normalize("NFKC", text).casefold())
