@@ -139,7 +139,7 @@ def test_a_pacs_export_joins_by_tag(tmp_path, table, settings):
     assert list(found.rows["label:Edema"]) == [1, 1, 0]
     assert found.left_out == {"no label row": ["PA3/ST1/IM0001"]}
     rows = complete_rows(found.rows, [read_image(source / it).tags for it in found.rows["image"]])
-    assert rows[["patient", "age", "sex", "view"]].to_numpy(object, na_value=0).tolist() == [
+    assert rows[["patient", "age", "sex", "view"]].astype(object).fillna(0).values.tolist() == [
         ["01", 40, "F", 0],
         ["01", 0, 0, "AP"],
         ["02", 0, 0, 0],
