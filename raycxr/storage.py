@@ -5,10 +5,11 @@ from __future__ import annotations
 import fcntl
 import hashlib
 import json
+import os
 import posixpath
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -88,23 +89,31 @@ class Location:
         with self.fs.open_input_stream(self.path, compression=None) as stream:
             return bytes(stream.read(limit))
 
-    def write_bytes(self, data: bytes | pa.Buffer) -> None:
-        """Write the whole file or none of it."""
+    @contextmanager
+    def writing(self) -> Iterator[pa.NativeFile]:
+        """Yield a stream that becomes the whole file, or nothing."""
         if not self.is_local:
-            self._write(self.path, data)  # an object appears only once its upload is complete
+            # Closing a bucket's stream publishes it, so it is opened only once all is at hand.
+            buffer = pa.BufferOutputStream()
+            yield buffer
+            with self.fs.open_output_stream(self.path, compression=None) as stream:
+                stream.write(buffer.getvalue())
             return
         partial = f"{self.path}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}"
         try:
             self.fs.create_dir(self.parent.path)
-            self._write(partial, data)
+            with self.fs.open_output_stream(partial, compression=None) as stream:
+                yield stream
             self.fs.move(partial, self.path)
         except OSError as error:
-            if Path(partial).is_file():
+            reason = os.strerror(error.errno) if error.errno else error
+            raise InputError(f"Cannot write {self}: {reason}.") from error
+        finally:
+            with suppress(OSError):
                 Path(partial).unlink()
-            raise InputError(f"Cannot write {self}: {error}") from error
 
-    def _write(self, path: str, data: bytes | pa.Buffer) -> None:
-        with self.fs.open_output_stream(path, compression=None) as stream:
+    def write_bytes(self, data: bytes | memoryview | pa.Buffer) -> None:
+        with self.writing() as stream:
             stream.write(data)
 
     def write_text(self, text: str) -> None:
@@ -158,3 +167,12 @@ def locked(folder: Location) -> Iterator[None]:
                 f"Another command is writing {folder}; wait for it, or choose another --out."
             ) from None
         yield
+
+
+def claim(folder: Location, marker: str, content: Any) -> Any:
+    """Return what the folder's marker holds, first writing `content` there if the folder is new."""
+    if not (folder / marker).exists():
+        if any(not name.startswith(".") for name in folder.files()):
+            raise InputError(f"{folder} already holds other files; choose a new or empty --out.")
+        (folder / marker).write_json(content)
+    return (folder / marker).read_json()

@@ -6,29 +6,26 @@ from typing import Literal
 import pandas as pd
 
 from raycxr.data.columns import ANY_FINDING, NO_FINDING, findings_in, label_column
+from raycxr.data.tables import plain
 from raycxr.errors import InputError
 
 Negatives = Literal["all", "normal"]
 ALL_FINDINGS = "findings"
 
 
-def _plain(name: str) -> str:
-    return "".join(filter(str.isalnum, name.casefold()))
-
-
 def task_outputs(task: str | Sequence[str], index: pd.DataFrame) -> list[str]:
     """Name a task's outputs. A task is `findings`, `any-finding`, a finding or a list of them."""
     findings = findings_in(index.columns)
-    known = {_plain(name): [name] for name in (*findings, ANY_FINDING, NO_FINDING)}
+    known = {plain(name): [name] for name in (*findings, ANY_FINDING, NO_FINDING)}
     known[ALL_FINDINGS] = findings
     outputs: list[str] = []
     for name in [task] if isinstance(task, str) else task:
-        if _plain(name) not in known:
+        if plain(name) not in known:
             raise InputError(
                 f"The data has no labels for '{name}'; set task to findings, any-finding or one "
                 f"of {', '.join(findings)}."
             )
-        outputs += known[_plain(name)]
+        outputs += known[plain(name)]
     return list(dict.fromkeys(outputs))
 
 

@@ -1,23 +1,13 @@
 """The head turns feature maps, and optionally age, sex and view, into one logit an output."""
 
-import math
-
-import numpy as np
 import torch
 from torch import Tensor, nn
 
+from raycxr.models.demographics import DEMOGRAPHIC_FIELDS
 from raycxr.models.settings import ModelSettings, Pooling
 
-DEMOGRAPHIC_FIELDS = 3
 # Training hides this share of the fields, so that the head has met missing values.
 HIDDEN_FIELD_SHARE = 0.1
-
-
-def encode_demographics(age: float | None, sex: str | None, view: str | None) -> np.ndarray:
-    """Centre each field, so that a missing one is a zero and favours neither side."""
-    years = 0.0 if age is None or math.isnan(age) else (age - 50) / 20
-    sides = {"F": -1.0, "M": 1.0, "PA": -1.0, "AP": 1.0}
-    return np.array([years, sides.get(str(sex), 0.0), sides.get(str(view), 0.0)], np.float32)
 
 
 def pool(maps: Tensor, pooling: Pooling) -> Tensor:

@@ -42,7 +42,9 @@ class PlainCnn(Trunk):
             )
         layers: list[nn.Module] = []
         for depth in range(settings.conv_layers):
-            convolution = nn.Conv2d(settings.filters if depth else 1, settings.filters, 3, padding=1)
+            convolution = nn.Conv2d(
+                settings.filters if depth else 1, settings.filters, 3, padding=1
+            )
             nn.init.kaiming_normal_(convolution.weight, a=1)
             # Pooling and ReLU commute, and this order leaves ReLU a quarter of the work.
             layers += [convolution, nn.MaxPool2d(2), nn.ReLU()]

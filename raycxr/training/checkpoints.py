@@ -2,6 +2,7 @@
 
 import io
 import time
+from collections.abc import Generator
 from dataclasses import dataclass
 
 import torch
@@ -31,6 +32,13 @@ class TrainingFolder:
     def history_file(self) -> Location:
         return self.root / "history.json"
 
+    @property
+    def stop_file(self) -> Location:
+        return self.root / "stop"
+
+    def ask_to_stop(self) -> None:
+        self.stop_file.write_text("")
+
     def is_finished(self) -> bool:
         return self.weights.exists()
 
@@ -39,17 +47,19 @@ class TrainingFolder:
         return [Epoch(**epoch) for epoch in epochs]
 
 
-def train_into(folder: TrainingFolder, training: Training) -> None:
-    """Train to the end, going on from the folder's checkpoint. Only the first worker writes."""
+def train_into(folder: TrainingFolder, training: Training) -> Generator[Epoch, None, None]:
+    """Yield every epoch, going on from the folder's checkpoint. Only the first worker writes."""
     if folder.checkpoint.exists():
         saved = io.BytesIO(folder.checkpoint.read_bytes())
         training.restore(torch.load(saved, map_location=training.device, weights_only=True))
+    yield from training.history.copy()
     writes = training.worker.rank == 0
     saved_at = time.monotonic()
     for epoch in training.epochs():
         if writes and not epoch.is_last and time.monotonic() - saved_at > CHECKPOINT_EVERY_SECONDS:
             _save(folder, training)
             saved_at = time.monotonic()
+        yield epoch
     if writes:
         _save_history(folder, training)
         folder.weights.write_bytes(to_safetensors(training.network.state_dict()))

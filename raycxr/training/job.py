@@ -29,6 +29,7 @@ class TrainingJob:
     train: Examples
     validation: Examples
     first_weights: Callable[[], bytes] | None = None  # the trunk's, as safetensors
+    first_head: bytes | None = None  # where training goes on from a bundle
     on_cached_features: bool = False
 
 

@@ -66,6 +66,8 @@ class Training:
             if job.first_weights:
                 trunk.load_state_dict(load(job.first_weights()))
         head.start_at(first_logits)
+        if job.first_head:
+            head.load_state_dict(load(job.first_head))
         network = Network(job.model, trunk, head)
         network.freeze_batchnorm = self.settings.freeze_batchnorm
         if self.settings.precision == "auto":
@@ -120,7 +122,9 @@ class Training:
             return
         self._phase = phase
         stages = self.network.unfreeze(head_only=phase == "head")
-        self.optimizer = build_optimizer(list(self.network.head.parameters()), stages, self.settings)
+        self.optimizer = build_optimizer(
+            list(self.network.head.parameters()), stages, self.settings
+        )
         self._forward: nn.Module = self.network
         if self.worker.count > 1:
             # DDP averages only what is trainable when it wraps, so each phase wraps anew. A static

@@ -1,0 +1,3 @@
+from raycxr.cli import main
+
+main()

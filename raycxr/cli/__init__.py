@@ -1,0 +1,27 @@
+"""The command line: it parses, calls and prints."""
+
+import sys
+from typing import NoReturn
+
+import typer
+
+from raycxr.cli import data, results, training
+from raycxr.errors import InputError
+
+app = typer.Typer(
+    help="From labelled chest radiographs to a tuned, honestly evaluated, served ensemble.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for commands in (training, data, results):
+    app.add_typer(commands.app)
+
+
+def main(arguments: list[str] | None = None) -> NoReturn:
+    try:
+        app(arguments, prog_name="raycxr")
+    except InputError as error:
+        print(f"raycxr: {error}", file=sys.stderr)
+        sys.exit(2)
+    sys.exit(0)

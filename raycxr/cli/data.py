@@ -1,0 +1,52 @@
+"""The commands that work on a data set alone."""
+
+from typing import Annotated
+
+import typer
+
+import raycxr
+from raycxr.cli import options as o
+
+app = typer.Typer()
+
+
+@app.command()
+def ingest(
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A folder of labelled images.")],
+    out: o.Out,
+    labels: o.Labels = None,
+    recipe: o.RecipeName = None,
+    sets: o.Set = None,
+    address: o.Address = None,
+) -> None:
+    """Decode a source into a store that many runs can share."""
+    store = raycxr.ingest(source, out, recipe, o.overrides(sets, labels), address=address)
+    print(f"{len(store.index):,} images at {store.manifest.sizes} px in {store.folder}")
+
+
+@app.command()
+def inspect(
+    data: o.Data,
+    out: o.Out,
+    labels: o.Labels = None,
+    recipe: o.RecipeName = None,
+    sets: o.Set = None,
+    with_images: o.WithImages = False,
+    address: o.Address = None,
+) -> None:
+    """Write a page on a data set."""
+    overrides = o.overrides(sets, labels, with_images=with_images)
+    print(raycxr.inspect(data, out, recipe, overrides, address=address))
+
+
+@app.command()
+def export(
+    data: o.Data,
+    out: o.Out,
+    labels: o.Labels = None,
+    recipe: o.RecipeName = None,
+    sets: o.Set = None,
+    address: o.Address = None,
+) -> None:
+    """Write a recipe's splits as NumPy arrays."""
+    print(raycxr.export(data, out, recipe, o.overrides(sets, labels), address=address))

@@ -1,0 +1,191 @@
+"""Join a Ray cluster, or start a private one that stays on loopback and leaves nothing behind."""
+
+import logging
+import os
+import signal
+import site
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import FrameType
+from typing import Any
+from unittest import mock
+
+import psutil
+import ray
+from ray._private import ray_constants, services
+from ray._private.state import state as global_state
+
+from raycxr.errors import InputError
+from raycxr.progress import say
+from raycxr.resources import Capacity, Node
+
+# For the driver and the workers of any cluster. The user's own values win.
+ENVIRONMENT = {
+    "OPENVINO_TELEMETRY_OPTOUT": "1",
+    "NNCF_CI": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "RAY_AIR_NEW_OUTPUT": "0",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "86400",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+}
+PRIVATE_ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+}
+_MOST_NODES_OF_A_KIND = 1000  # where an autoscaler has no limit
+_private = False
+
+
+@contextmanager
+def connected(address: str | None = None, **private_options: Any) -> Iterator[Capacity]:
+    """Use the cluster that this process is on, else the one named, else a private one.
+
+    `private_options` go to `ray.init` when a private cluster is started.
+    """
+    defaults = {name: value for name, value in ENVIRONMENT.items() if name not in os.environ}
+    address = address or os.environ.get("RAY_ADDRESS")
+    with _environment(defaults), _termination_as_exit():
+        if ray.is_initialized():
+            yield capacity()
+            return
+        with _joined(address, defaults) if address else _started(private_options):
+            say(f"Ray: {'joined' if address else 'started a private cluster of'} {capacity()}")
+            yield capacity()
+
+
+@contextmanager
+def _joined(address: str, variables: dict[str, str]) -> Iterator[None]:
+    if "://" in address:
+        raise InputError(
+            f"{address} is for Ray's job or client server; use `ray job submit` with it, or give "
+            "the head's HOST:PORT (6379 by default) from a machine of the cluster."
+        )
+    try:
+        ray.init(address, runtime_env={"env_vars": variables}, **_QUIET)
+    except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+        reason = " ".join(str(error).split())[:200]
+        raise InputError(
+            f"Cannot join the Ray cluster at {address} ({reason}); check --address and RAY_ADDRESS."
+        ) from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+_QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+
+
+@contextmanager
+def _started(options: dict[str, Any]) -> Iterator[None]:
+    global _private
+    with loopback_only():
+        try:
+            ray.init("local", **{"include_dashboard": False, **_QUIET, **options})
+            _private = True
+            yield
+        finally:
+            _private = False
+            stop_with_descendants()
+
+
+def stop_with_descendants() -> None:
+    """Shut Ray down, and end any of this cluster's processes that outlive that."""
+    node = ray._private.worker._global_node
+    started = [
+        info.process.pid
+        for infos in (node.all_processes.values() if node else [])
+        for info in infos
+    ]
+    processes = []
+    for pid in started:
+        with suppress(psutil.Error):
+            processes += psutil.Process(pid).children(recursive=True)
+    try:
+        ray.shutdown()
+    finally:
+        for process in processes:
+            with suppress(psutil.Error):
+                process.kill()
+
+
+@contextmanager
+def loopback_only() -> Iterator[None]:
+    """Any Ray node started in here listens on loopback alone and contacts nothing outside."""
+    start_dashboard = services.start_api_server
+    with tempfile.TemporaryDirectory(prefix="raycxr-") as home:
+        # Unless its home has this file, Ray's dashboard process asks three cloud metadata
+        # services where it is, even with usage statistics off. Only it gets this home.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        Path(home, ".ray").symlink_to(Path.home() / ".ray")  # for the cluster's token
+        user_packages = {"PYTHONUSERBASE": site.getuserbase()}
+
+        def start_dashboard_at_home(*args: Any, **kwargs: Any) -> Any:
+            with _environment({"HOME": home, **user_packages}):
+                return start_dashboard(*args, **kwargs)
+
+        with (
+            _environment(PRIVATE_ENVIRONMENT),
+            # Ray read this from the environment when it was imported.
+            mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+            mock.patch.object(services, "start_api_server", start_dashboard_at_home),
+        ):
+            yield
+
+
+def capacity() -> Capacity:
+    """Describe the running nodes or, where an autoscaler may start more, all that it may."""
+    running = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    config = global_state.get_cluster_config()
+    allowed = [
+        dict(group.resources)
+        for group in (config.node_group_configs if config else [])
+        for _ in range(group.max_count if group.max_count >= 0 else _MOST_NODES_OF_A_KIND)
+    ]
+    shapes = max(running, allowed, key=lambda nodes: sum(node.get("CPU", 0) for node in nodes))
+    return Capacity(
+        nodes=tuple(Node(shape.get("CPU", 0), shape.get("GPU", 0)) for shape in shapes),
+        object_store_bytes=int(min(node.get("object_store_memory", 0) for node in running)),
+        is_private=_private,
+    )
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def _termination_as_exit() -> Iterator[None]:
+    """Let SIGTERM unwind the stack, and put back the handler that `ray.init` replaces."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def leave(number: int, _: FrameType | None) -> None:
+        raise SystemExit(128 + number)
+
+    before = signal.signal(signal.SIGTERM, leave)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

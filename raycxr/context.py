@@ -1,0 +1,56 @@
+"""A cluster that starts only when a stage has work for it, and the way from DATA to a store."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import cached_property
+
+from raycxr import cluster
+from raycxr.data.ingest import Ingest
+from raycxr.data.source import SourceSettings, read_source
+from raycxr.data.store import Store, is_store
+from raycxr.errors import InputError
+from raycxr.resources import Capacity
+from raycxr.storage import Location, locked
+
+
+class Context(ExitStack):
+    """Holds the lock on `out` and, from its first use on, the cluster."""
+
+    def __init__(self, out: Location, address: str | None) -> None:
+        super().__init__()
+        self.out, self.address = out, address
+        self.enter_context(locked(out))
+
+    @cached_property
+    def capacity(self) -> Capacity:
+        return self.enter_context(cluster.connected(self.address))
+
+    def store(self, data: Store | Ingest) -> Store:
+        if isinstance(data, Store):
+            return data
+        data.check()
+        if not is_store(data.folder):
+            _ = self.capacity
+        return data.run()
+
+
+def open_data(
+    data: Location,
+    settings: SourceSettings,
+    sizes: Sequence[int],
+    pca_components: int | None,
+    store_folder: Location,
+) -> Store | Ingest:
+    """Open a store, or read a source's labels so that it can be ingested into `store_folder`."""
+    if not data.is_dir():
+        raise InputError(f"{data} is no folder; give a folder of labelled images, or a store.")
+    if not is_store(data):
+        return Ingest(data, read_source(data, settings), store_folder, sizes, pca_components)
+    if settings != SourceSettings():
+        raise InputError(
+            f"{data} is a store, whose labels are fixed; leave out --labels and source settings, "
+            "or give the source instead."
+        )
+    store = Store(data)
+    store.check_offers(sizes, pca_components)
+    return store

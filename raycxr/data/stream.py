@@ -1,0 +1,89 @@
+"""From the store to the training loop with Ray Data: held in the object store, or streamed."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import ray
+from ray.data import Dataset, ExecutionResources
+
+from raycxr.data.feeds import Batch, Feed, MemoryFeed, Worker, cut
+from raycxr.data.parallel import map_pieces, plain_errors, tables
+from raycxr.data.shards import from_column, to_column
+from raycxr.data.store import Pixels
+
+PIECE_BYTES = 64 << 20  # one task's reading, and the window that a stream shuffles within
+PIECES_AHEAD = 4
+
+
+def _piece_length(pixels: Pixels) -> int:
+    return max(1, PIECE_BYTES // pixels.size**2)
+
+
+def _read(pixels: Pixels, rows: np.ndarray, pieces: list[np.ndarray], **options: float) -> Dataset:
+    """Return `rows[piece]` of each piece in turn."""
+    wanted = [rows[piece] for piece in pieces]
+    dataset = map_pieces(
+        lambda number: pa.table({"pixels": to_column(pixels.read(wanted[number]))}),
+        len(wanted),
+        f"read_{pixels.size}px",
+        **options,
+    )
+    dataset.context.execution_options.preserve_order = True
+    return dataset
+
+
+def _squares(table: pa.Table, size: int) -> list[np.ndarray]:
+    return [row.reshape(size, size) for row in from_column(table["pixels"])]
+
+
+def held(pixels: Pixels, rows: np.ndarray) -> Callable[[], Feed]:
+    """Read the rows once into the object store, where all workers of a node share one copy."""
+    with plain_errors():
+        pieces = cut(np.arange(len(rows)), _piece_length(pixels))
+        blocks = _read(pixels, rows, pieces).materialize().to_arrow_refs()
+    return partial(_open_held, blocks, pixels.size)
+
+
+def _open_held(blocks: list[ray.ObjectRef], size: int) -> Feed:
+    return MemoryFeed([image for table in ray.get(blocks) for image in _squares(table, size)])
+
+
+@dataclass(frozen=True)
+class StreamFeed:
+    """Reads the store anew each epoch, in bounded memory. Each worker reads only its own part."""
+
+    pixels: Pixels
+    rows: np.ndarray
+
+    def shuffled(
+        self, copies: np.ndarray, steps: int, rng: np.random.Generator, worker: Worker
+    ) -> Iterator[Batch]:
+        groups, group_of = np.unique(self.pixels.groups(self.rows), return_inverse=True)
+        by_group = np.argsort(rng.permutation(len(groups))[group_of], kind="stable")
+        mine = worker.share(by_group.repeat(copies[by_group]))
+        windows = [rng.permutation(window) for window in cut(mine, _piece_length(self.pixels))]
+        return self._batches(windows, np.array_split(np.concatenate(windows), steps))
+
+    def in_order(self, batch_size: int, worker: Worker) -> Iterator[Batch]:
+        mine = worker.share(np.arange(len(self.rows)))
+        return self._batches(cut(mine, _piece_length(self.pixels)), cut(mine, batch_size))
+
+    def _batches(self, pieces: list[np.ndarray], batches: list[np.ndarray]) -> Iterator[Batch]:
+        if not pieces:
+            return
+        # Trainers may hold every CPU, so reading asks for none and is bounded by memory instead.
+        dataset = _read(self.pixels, self.rows, pieces, num_cpus=0, concurrency=PIECES_AHEAD // 2)
+        limits = ExecutionResources.for_limits(object_store_memory=PIECES_AHEAD * PIECE_BYTES)
+        dataset.context.execution_options.resource_limits = limits
+        with plain_errors():
+            images = (it for table in tables(dataset) for it in _squares(table, self.pixels.size))
+            for positions in batches:
+                yield Batch(positions, np.stack(list(islice(images, len(positions)))))
+
+
+def streamed(pixels: Pixels, rows: np.ndarray) -> Callable[[], Feed]:
+    return partial(StreamFeed, pixels, rows)

@@ -1,0 +1,20 @@
+"""A whole bundle in one process, without Ray."""
+
+import numpy as np
+
+from raycxr.ensemble.bundle import Bundle, Precision
+from raycxr.ensemble.member import LoadedMember
+
+
+class Predictor:
+    def __init__(self, bundle: Bundle, precision: Precision) -> None:
+        self.members = {size: LoadedMember(bundle, size, precision) for size in bundle.sizes}
+
+    def __call__(
+        self, pixels: dict[int, np.ndarray], demographics: np.ndarray
+    ) -> dict[int, np.ndarray]:
+        """Return each member's probabilities, for `combine`, given a batch at each size."""
+        return {
+            size: member(pixels[size], demographics).probabilities
+            for size, member in self.members.items()
+        }

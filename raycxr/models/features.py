@@ -1,0 +1,20 @@
+"""A frozen trunk's pooled features, computed once for all epochs and trials."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from raycxr.data.store import Pixels
+from raycxr.models.head import pool
+from raycxr.models.runtime import TorchRuntime, load_trunk
+from raycxr.models.settings import ModelSettings
+
+
+def feature_reader(
+    settings: ModelSettings, weights: Callable[[], bytes], pixels: Pixels, threads: int
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Return a function from rows of the store to their features."""
+    torch.set_num_threads(threads)
+    trunk = TorchRuntime(load_trunk(settings, pixels.size, weights()))
+    return lambda rows: pool(trunk(pixels.read(rows)), settings.pooling).cpu().numpy()

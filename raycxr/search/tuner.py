@@ -1,0 +1,218 @@
+"""The search: Ray Tune runs the trials, Optuna proposes them and ASHA stops the weak ones."""
+
+import logging
+import time
+import warnings
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import optuna
+import torch
+from optuna.storages import InMemoryStorage
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, TrialScheduler
+from ray.tune.search import Searcher
+from ray.tune.search.optuna import OptunaSearch
+
+from raycxr.errors import InputError
+from raycxr.evaluation.text import decimal
+from raycxr.models.devices import best_device
+from raycxr.progress import duration, say
+from raycxr.recipe import Recipe
+from raycxr.resources import Placement
+from raycxr.search.record import STUDY, Record, Trial, best_so_far, ranked, rebuild_study
+from raycxr.search.space import distributions, own_point
+from raycxr.storage import Location
+from raycxr.training.checkpoints import TrainingFolder, train_into
+from raycxr.training.job import Epoch, TrainingJob, phases
+from raycxr.training.loop import Training
+
+KEPT_AT_EACH_RUNG = 1 / 3
+REPORT_EVERY_SECONDS = 0.5  # quicker epochs share a report, unless one of them is a rung
+RESTARTS = 2  # of a trial whose process or node was lost
+Result = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What every trial is handed."""
+
+    recipe: Recipe
+    job_for: Callable[[Recipe], TrainingJob]
+    placement: Placement
+    scratch: Location
+
+
+class TrialActor(tune.Trainable):
+    """Runs one trial after another, so that each is spared the start of a process."""
+
+    def setup(self, config: Result, bench: Bench | None = None) -> None:
+        assert bench
+        self.bench = bench
+        self.epochs: Generator[Epoch, None, None] | None = None
+        torch.set_num_threads(bench.placement.threads)
+        self.reset_config(config)
+
+    def reset_config(self, new_config: Result) -> bool:
+        self.cleanup()
+        self.history: list[Epoch] = []
+        self.epochs = self._train(new_config)
+        return True
+
+    def _train(self, config: Result) -> Generator[Epoch, None, None]:
+        job = self.bench.job_for(self.bench.recipe.with_values(config))
+        folder = TrainingFolder(self.bench.scratch / self.trial_id)
+        try:
+            if self.bench.placement.workers > 1:
+                from raycxr.training.distributed import train_distributed
+
+                yield from train_distributed(job, self.bench.placement, folder, restarts=RESTARTS)
+            else:
+                yield from train_into(folder, Training(job, best_device()))
+        finally:
+            folder.root.remove()
+
+    def step(self) -> Result:
+        assert self.epochs
+        error, started = "", time.monotonic()
+        try:
+            for epoch in self.epochs:
+                self.history.append(epoch)
+                is_due = time.monotonic() - started > REPORT_EVERY_SECONDS
+                if epoch.is_last or is_due or epoch.epoch in rungs(self.bench.recipe):
+                    break
+        except Exception as failure:  # out of memory, NaN or any other: this trial fails alone
+            kind = "" if isinstance(failure, InputError) else f"{type(failure).__name__}: "
+            error = kind + " ".join(str(failure).split())[-300:]
+        return {
+            "auc": max(best_so_far(self.history), default=0.0),
+            "epoch": len(self.history),
+            "history": [epoch.model_dump() for epoch in self.history],
+            "error": error,
+            "done": bool(error) or self.history[-1].is_last,
+        }
+
+    def cleanup(self) -> None:
+        if self.epochs:
+            self.epochs.close()
+        torch.cuda.empty_cache()
+
+
+def rungs(recipe: Recipe) -> list[int]:
+    """List the epochs after which trials are compared. Head-first epochs are too early to tell."""
+    *earlier, (_, last) = phases(recipe.model, recipe.training)
+    first = sum(epochs for _, epochs in earlier) + max(1, last // 8)
+    return [first * round(1 / KEPT_AT_EACH_RUNG) ** level for level in range(10)]
+
+
+def _scheduler(recipe: Recipe, earlier: list[Trial]) -> TrialScheduler:
+    if not recipe.search.prune:
+        return FIFOScheduler()
+    first, *_, last = rungs(recipe)
+    scheduler = ASHAScheduler("epoch", "auc", "max", last, first, round(1 / KEPT_AT_EACH_RUNG))
+    for trial in earlier:  # so that a resumed search prunes against all that came before
+        stand_in: Any = SimpleNamespace(trial_id=f"earlier-{trial.number}")
+        scheduler.on_trial_add(None, stand_in)
+        for epoch, auc in enumerate(best_so_far(trial.history), start=1):
+            scheduler.on_trial_result(None, stand_in, {"epoch": epoch, "auc": auc})
+    return scheduler
+
+
+class _Proposer(OptunaSearch):
+    """Knows the earlier trials, and starts no trial once the time is spent."""
+
+    def __init__(self, recipe: Recipe, earlier: list[Trial], began: float, at_once: int) -> None:
+        settings, storage = recipe.search, InMemoryStorage()
+        rebuild_study(earlier, recipe, storage)
+        sampler = optuna.samplers.TPESampler(
+            seed=settings.seed + len(earlier),
+            n_startup_trials=min(10, max(3, settings.trials // 3)),
+            constant_liar=at_once > 1,
+        )
+        point = None if earlier else own_point(recipe)
+        super().__init__(
+            distributions(recipe), "auc", "max", [point] if point else None, sampler, STUDY, storage
+        )
+        self.deadline = began + 60 * (settings.minutes or float("inf"))
+        self.has_proposed = bool(earlier)
+
+    def suggest(self, trial_id: str) -> Any:
+        if self.has_proposed and time.monotonic() > self.deadline:
+            return Searcher.FINISHED
+        self.has_proposed = True
+        return super().suggest(trial_id)
+
+    def on_trial_complete(
+        self, trial_id: str, result: Result | None = None, error: bool = False
+    ) -> None:
+        failed = error or bool(result and result["error"])
+        super().on_trial_complete(trial_id, None if failed else result, failed)
+
+
+class _Recorder(tune.Callback):
+    def __init__(self, record: Record, trials: list[Trial], wanted: int, began: float) -> None:
+        self.record, self.trials, self.wanted, self.began = record, trials, wanted, began
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self._add(trial, trial.last_result["error"])
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self._add(trial, "Its process was lost each time, as when a machine runs out of memory.")
+
+    def _add(self, finished: Any, error: str) -> None:
+        history = [Epoch(**epoch) for epoch in finished.last_result.get("history", [])]
+        trial = Trial(
+            number=len(self.trials) + 1,
+            settings=finished.config,
+            state="failed" if error else "complete" if history[-1].is_last else "pruned",
+            history=history,
+            seconds=finished.last_result.get("time_total_s", 0.0),
+            search_seconds=time.monotonic() - self.began,
+            error=error,
+        )
+        self.record.add(trial)
+        self.trials.append(trial)
+        say(
+            f"Trial {trial.number} of {self.wanted} {trial.state} after {len(history)} epochs, "
+            f"{duration(trial.seconds)}: AUC {decimal(trial.auc)}, "
+            f"best {decimal(ranked(self.trials)[0].auc)} ({trial.described()}) {error}".rstrip()
+        )
+
+
+def run_trials(
+    recipe: Recipe, job_for: Callable[[Recipe], TrainingJob], placement: Placement, record: Record
+) -> None:
+    """Add trials to the record until it has as many as the recipe asks for."""
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # failures go into the record
+    earlier = record.trials()
+    began = time.monotonic() - max((trial.search_seconds for trial in earlier), default=0)
+    scratch = record.folder / "running"
+    scratch.remove()
+    # With several workers, Ray Train reserves their resources and the trial only directs them.
+    alone = {"CPU": placement.cpus, "GPU": placement.gpus}
+    bundle = alone if placement.workers == 1 else {"memory": 1.0}
+    actor = tune.with_parameters(TrialActor, bench=Bench(recipe, job_for, placement, scratch))
+    with warnings.catch_warnings(action="ignore"):  # Optuna's notes on experimental features
+        tune.Tuner(
+            tune.with_resources(actor, tune.PlacementGroupFactory([bundle])),
+            tune_config=tune.TuneConfig(
+                search_alg=_Proposer(recipe, earlier, began, placement.at_once),
+                scheduler=_scheduler(recipe, earlier),
+                num_samples=recipe.search.trials - len(earlier),
+                max_concurrent_trials=placement.at_once,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name="raycxr-search",
+                storage_path=scratch.path,
+                storage_filesystem=scratch.fs,
+                callbacks=[_Recorder(record, list(earlier), recipe.search.trials, began)],
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                failure_config=tune.FailureConfig(max_failures=RESTARTS),
+                verbose=0,
+            ),
+        ).fit()
+    scratch.remove()
