@@ -9,10 +9,11 @@ import numpy as np
 import ray
 
 from raycxr.cohort import Cohort
-from raycxr.data.columns import TRAIN, VALIDATION
+from raycxr.data.columns import TRAIN, VALIDATION, findings_in
 from raycxr.data.feeds import Feed, MemoryFeed, cut
 from raycxr.data.parallel import map_on_actors
 from raycxr.data.stream import held, streamed
+from raycxr.data.tasks import targets
 from raycxr.ensemble.scoring import PIECE_ROWS
 from raycxr.models.demographics import demographics_of
 from raycxr.models.features import feature_reader
@@ -51,12 +52,15 @@ class Supplies:
     outputs: list[str]
     labels: list[np.ndarray]  # of the training and the validation set, as are the next two
     demographics: list[np.ndarray]
+    other_labels: list[np.ndarray]
     inputs: dict[str, list[Opener]] = field(default_factory=dict)
     weights: dict[str, Callable[[], bytes]] = field(default_factory=dict)
 
     def job(self, recipe: Recipe, size: int) -> TrainingJob:
         openers = self.inputs[_inputs_key(recipe, size)]
-        train, validation = map(Examples, self.labels, self.demographics, openers)
+        train, validation = map(
+            Examples, self.labels, self.demographics, openers, self.other_labels
+        )
         return TrainingJob(
             recipe.model,
             recipe.training,
@@ -74,10 +78,12 @@ class Preparer:
         self.store, self.capacity, self.cache = cohort.store, capacity, cache
         parts = [cohort.rows(TRAIN), cohort.rows(VALIDATION)]
         self.rows = [part.index.to_numpy() for part in parts]
+        others = [it for it in findings_in(self.store.index) if it not in cohort.outputs]
         self.supplies = Supplies(
             cohort.outputs,
             [cohort.labels(part).to_numpy() for part in parts],
             [demographics_of(part) for part in parts],
+            [targets(part, others).to_numpy() for part in parts],
         )
         self.room = HELD_SHARE * capacity.object_store_bytes
 

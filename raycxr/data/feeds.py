@@ -20,12 +20,16 @@ class Worker:
     def share(self, positions: np.ndarray) -> np.ndarray:
         return np.array_split(positions, self.count)[self.rank]
 
+    def lengths(self, lengths: np.ndarray) -> np.ndarray:
+        """Return how long this worker's share of each of these lengths is."""
+        return lengths // self.count + (self.rank < lengths % self.count)
+
 
 class Feed(Protocol):
     def shuffled(
-        self, copies: np.ndarray, steps: int, rng: np.random.Generator, worker: Worker
+        self, copies: np.ndarray, lengths: np.ndarray, rng: np.random.Generator, worker: Worker
     ) -> Iterator[Batch]:
-        """Yield this worker's part of `steps` batches that hold example i `copies[i]` times."""
+        """Yield this worker's part of batches so long, with example i `copies[i]` times in all."""
 
     def in_order(self, batch_size: int, worker: Worker) -> Iterator[Batch]:
         """Yield this worker's share of the examples. The shares hold each one exactly once."""
@@ -35,6 +39,21 @@ def cut(positions: np.ndarray, length: int) -> list[np.ndarray]:
     return [positions[start : start + length] for start in range(0, len(positions), length)]
 
 
+def divide(positions: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
+    return np.split(positions, lengths.cumsum()[:-1])
+
+
+def batch_lengths(total: int, batch_size: int) -> np.ndarray:
+    """Fill every batch but the last two, which share the rest so that neither is tiny."""
+    full = max(0, -(-total // batch_size) - 2)
+    rest = total - full * batch_size
+    return np.array([batch_size] * full + ([rest] if rest <= batch_size else _halves(rest)))
+
+
+def _halves(count: int) -> list[int]:
+    return [count - count // 2, count // 2]
+
+
 @dataclass(frozen=True)
 class MemoryFeed:
     """Examples at hand. The global batches are the same for any number of workers."""
@@ -42,10 +61,10 @@ class MemoryFeed:
     examples: Sequence[np.ndarray] | np.ndarray
 
     def shuffled(
-        self, copies: np.ndarray, steps: int, rng: np.random.Generator, worker: Worker
+        self, copies: np.ndarray, lengths: np.ndarray, rng: np.random.Generator, worker: Worker
     ) -> Iterator[Batch]:
         order = rng.permutation(np.repeat(np.arange(len(copies)), copies))
-        return (self._gather(worker.share(batch)) for batch in np.array_split(order, steps))
+        return (self._gather(worker.share(batch)) for batch in divide(order, lengths))
 
     def in_order(self, batch_size: int, worker: Worker) -> Iterator[Batch]:
         return map(self._gather, cut(worker.share(np.arange(len(self.examples))), batch_size))

@@ -10,7 +10,7 @@ import pyarrow as pa
 import ray
 from ray.data import Dataset, ExecutionResources
 
-from raycxr.data.feeds import Batch, Feed, MemoryFeed, Worker, cut
+from raycxr.data.feeds import Batch, Feed, MemoryFeed, Worker, cut, divide
 from raycxr.data.parallel import map_pieces, plain_errors, tables
 from raycxr.data.shards import from_column, to_column
 from raycxr.data.store import Pixels
@@ -60,13 +60,14 @@ class StreamFeed:
     rows: np.ndarray
 
     def shuffled(
-        self, copies: np.ndarray, steps: int, rng: np.random.Generator, worker: Worker
+        self, copies: np.ndarray, lengths: np.ndarray, rng: np.random.Generator, worker: Worker
     ) -> Iterator[Batch]:
         groups, group_of = np.unique(self.pixels.groups(self.rows), return_inverse=True)
         by_group = np.argsort(rng.permutation(len(groups))[group_of], kind="stable")
-        mine = worker.share(by_group.repeat(copies[by_group]))
+        shares = [Worker(rank, worker.count).lengths(lengths) for rank in range(worker.count)]
+        mine = divide(by_group.repeat(copies[by_group]), np.sum(shares, axis=1))[worker.rank]
         windows = [rng.permutation(window) for window in cut(mine, _piece_length(self.pixels))]
-        return self._batches(windows, np.array_split(np.concatenate(windows), steps))
+        return self._batches(windows, divide(np.concatenate(windows), shares[worker.rank]))
 
     def in_order(self, batch_size: int, worker: Worker) -> Iterator[Batch]:
         mine = worker.share(np.arange(len(self.rows)))

@@ -1,5 +1,7 @@
 """The head turns feature maps, and optionally age, sex and view, into one logit an output."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -15,8 +17,12 @@ def pool(maps: Tensor, pooling: Pooling) -> Tensor:
     if pooling == "flatten":
         return maps.permute(0, 2, 3, 1).flatten(1).float()
     maps = maps.float()
-    reductions = {"average": torch.mean, "max": torch.amax}
+    reductions = {"average": torch.mean, "max": torch.amax, "log-sum-exp": _log_mean_exp}
     return torch.cat([reductions[name](maps, (2, 3)) for name in pooling.split("+")], dim=1)
+
+
+def _log_mean_exp(maps: Tensor, dims: tuple[int, int]) -> Tensor:
+    return maps.logsumexp(dims) - math.log(maps.shape[2] * maps.shape[3])
 
 
 class Head(nn.Module):
@@ -48,6 +54,11 @@ class Head(nn.Module):
         """Begin near these logits, so that the first steps are not spent on the prevalence."""
         self.output.weight.mul_(0.1)
         self.output.bias.copy_(logits)
+
+    def keep_outputs(self, count: int) -> None:
+        """Drop the outputs after the first `count`, which served training only."""
+        self.output.weight = nn.Parameter(self.output.weight[:count])
+        self.output.bias = nn.Parameter(self.output.bias[:count])
 
     def forward(self, features: Tensor, demographics: Tensor) -> Tensor:
         inputs = self.dropout((features - self.feature_mean) / self.feature_std)

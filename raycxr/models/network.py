@@ -1,5 +1,6 @@
 """A member's network while it trains: a trunk and a head, or a head on cached features."""
 
+from collections.abc import Callable
 from typing import Self
 
 import torch
@@ -19,14 +20,20 @@ class Network(nn.Module):
         self.head = head
         self.trunk_dtype = torch.float32
         self.freeze_batchnorm = False
+        self.compiled: dict[int, Callable[[Tensor], Tensor]] = {}  # for training, by batch length
 
     def forward(self, inputs: Tensor, demographics: Tensor) -> Tensor:
         if self.trunk is not None:
-            is_mixed = self.trunk_dtype != torch.float32
-            with torch.autocast(inputs.device.type, self.trunk_dtype, enabled=is_mixed):
-                maps = self.trunk(inputs)
-            inputs = pool(maps, self.settings.pooling)
+            compiled = self.compiled.get(len(inputs)) if self.training else None
+            inputs = (compiled or self.features)(inputs)
         return self.head(inputs, demographics)
+
+    def features(self, pixels: Tensor) -> Tensor:
+        assert self.trunk is not None
+        is_mixed = self.trunk_dtype != torch.float32
+        with torch.autocast(pixels.device.type, self.trunk_dtype, enabled=is_mixed):
+            maps = self.trunk(pixels)
+        return pool(maps, self.settings.pooling)
 
     def unfreeze(self, head_only: bool) -> list[list[nn.Parameter]]:
         """Make only the wanted stages of the trunk trainable, and return them, the last first."""

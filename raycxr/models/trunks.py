@@ -96,7 +96,7 @@ class Backbone(Trunk):
         return features.permute(0, 3, 1, 2) if is_channels_last else features
 
     def stages(self) -> list[list[nn.Parameter]]:
-        from timm.models import group_with_matcher
+        from timm.models._manipulate import group_with_matcher
 
         # The last group holds what no pattern names, such as a closing normalisation. The marker
         # makes sure that there is one; it then joins the last stage.

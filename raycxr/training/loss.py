@@ -11,11 +11,11 @@ def positive_weights(labels: Tensor, scale: float) -> Tensor:
 
 
 def summed_loss(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-    """Sum -(w y log p + (1 - y) log(1 - p)) over the known labels."""
+    """Sum -(w y log p + (1 - y) log(1 - p)) over each output's known labels."""
     losses = functional.binary_cross_entropy_with_logits(
         logits, labels.nan_to_num(), pos_weight=weights, reduction="none"
     )
-    return losses.masked_fill(labels.isnan(), 0).sum()
+    return losses.masked_fill(labels.isnan(), 0).sum(dim=0)
 
 
 def best_constant_logits(labels: Tensor, weights: Tensor) -> Tensor:

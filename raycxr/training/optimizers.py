@@ -1,6 +1,7 @@
 """The optimiser and its learning rate over time."""
 
 import math
+from collections import defaultdict
 from typing import Any
 
 import torch
@@ -15,9 +16,12 @@ def build_optimizer(
     head: list[nn.Parameter], stages: list[list[nn.Parameter]], settings: TrainingSettings
 ) -> torch.optim.Optimizer:
     """Each group keeps its `peak` rate, which `set_rate` scales at every step."""
-    trunk = [parameter for stage in stages for parameter in stage]
+    scales = [settings.head_rate_scale, *(settings.stage_rate_decay**n for n in range(len(stages)))]
+    by_scale: dict[float, list[nn.Parameter]] = defaultdict(list)
+    for scale, parameters in zip(scales, [head, *stages], strict=True):
+        by_scale[scale] += parameters
     groups: list[dict[str, Any]] = []
-    for parameters, scale in ((head, settings.head_rate_scale), (trunk, 1.0)):
+    for scale, parameters in by_scale.items():
         for decays in (True, False):  # biases and normalisation gains do not
             chosen = [parameter for parameter in parameters if (parameter.ndim > 1) == decays]
             decay = settings.weight_decay * decays
@@ -41,3 +45,13 @@ def set_rate(
         factor *= progress / WARM_UP_SHARE if falling < 0 else (1 + math.cos(math.pi * falling)) / 2
     for group in optimizer.param_groups:
         group["lr"] = group["peak"] * factor
+
+
+@torch.no_grad()
+def move_towards(average: nn.Module, network: nn.Module, share: float) -> None:
+    """Take one step of a running average of the weights and the BatchNorm statistics."""
+    old, new = (
+        [it for it in (*module.parameters(), *module.buffers()) if it.is_floating_point()]
+        for module in (average, network)
+    )
+    torch._foreach_lerp_(old, new, share)

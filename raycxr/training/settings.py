@@ -35,6 +35,7 @@ class TrainingSettings(Settings):
     optimizer: Literal["adam", "adamw", "rmsprop"] = "adamw"
     learning_rate: float = Field(1e-3, gt=0)
     head_rate_scale: float = Field(1.0, gt=0)
+    stage_rate_decay: float = Field(1.0, gt=0, le=1)
     weight_decay: float = Field(0.0, ge=0)
     schedule: Literal["constant", "cosine"] = "constant"
     rate_decay: float = Field(0.0, ge=0)
@@ -42,6 +43,9 @@ class TrainingSettings(Settings):
     augmentation: AugmentationSettings = AugmentationSettings()
     mixup: float = Field(0.0, ge=0)
     oversample: float = Field(0.0, ge=0, le=0.5)
+    auxiliary_weight: float = Field(0.0, ge=0)
+    average_weights: float = Field(0.0, ge=0)
     freeze_batchnorm: bool = False
     precision: Literal["auto", "float32"] = "auto"
+    compile: Literal["auto"] | bool = "auto"
     seed: int = Field(0, ge=0)
