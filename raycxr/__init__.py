@@ -11,9 +11,11 @@ if TYPE_CHECKING:
     from raycxr.evaluation.report import Report
     from raycxr.other_data import calibrate, evaluate
     from raycxr.pipeline import run, run_search, train
+    from raycxr.prediction import predict
     from raycxr.recipe import Recipe
     from raycxr.recipe_files import load_recipe
     from raycxr.results import compare, score
+    from raycxr.server import serve
 
 # Imported on first use: most of them bring in torch or Ray, which take seconds.
 _HOMES = {
@@ -27,9 +29,11 @@ _HOMES = {
     "ingest": "data_sets",
     "inspect": "data_sets",
     "load_recipe": "recipe_files",
+    "predict": "prediction",
     "run": "pipeline",
     "run_search": "pipeline",
     "score": "results",
+    "serve": "server",
     "train": "pipeline",
 }
 __all__ = [
@@ -44,9 +48,11 @@ __all__ = [
     "ingest",
     "inspect",
     "load_recipe",
+    "predict",
     "run",
     "run_search",
     "score",
+    "serve",
     "train",
 ]
 

@@ -7,11 +7,12 @@ import pandas as pd
 
 from raycxr.cohort import Cohort
 from raycxr.context import Context
+from raycxr.data.boxes import FINDING
 from raycxr.data.columns import TEST, TRAIN
 from raycxr.data.splits import shared_patient_share
 from raycxr.ensemble.bundle import Bundle
-from raycxr.ensemble.combining import combine
-from raycxr.ensemble.scoring import score_rows
+from raycxr.ensemble.precision import usable_precision
+from raycxr.ensemble.scoring import Scoring
 from raycxr.evaluation.inputs import Provenance, Scored
 from raycxr.evaluation.report import Report, write_report
 from raycxr.recipe import Recipe
@@ -24,10 +25,12 @@ def report_on(
 ) -> Report:
     """Score the test set on the path that `predict` and the server take, and write the report."""
     rows, manifest, store = cohort.rows(TEST), bundle.manifest, cohort.store
-    precision = manifest.precision
+    precision = usable_precision(bundle)
     fit = manifest.fits[precision]
-    members = score_rows(bundle, precision, store, rows, context.capacity, recipe.resources, "Test")
-    combined = combine(members, fit)
+    boxes = store.boxes()
+    boxed = [name for name in manifest.outputs if (boxes[FINDING] == name).any()]
+    scoring = Scoring(bundle, precision, store, rows, context.capacity, recipe.resources)
+    combined, peaks = scoring.to_test(explain=[manifest.outputs.index(name) for name in boxed])
 
     def frame(probabilities: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(probabilities, columns=manifest.outputs)
@@ -38,6 +41,9 @@ def report_on(
         members={str(size): frame(it) for size, it in combined.members.items()},
         thresholds={name: point.threshold for name, point in fit.points.items()},
         negatives=cohort.negatives,
+        abstained=np.array([bool(it) for it in combined.abstained]) if fit.abstention else None,
+        boxes=boxes,
+        peaks={name: peaks[:, number] for number, name in enumerate(boxed)},
     )
     provenance = replace(
         provenance,

@@ -11,13 +11,14 @@ import pandas as pd
 import pyarrow as pa
 import ray
 
+from raycxr.data.boxes import read_boxes
 from raycxr.data.columns import IMAGE, PIXEL_HASH
 from raycxr.data.feeds import cut
 from raycxr.data.parallel import map_pieces, plain_errors, tables
 from raycxr.data.phantoms import MARKER
 from raycxr.data.shards import GROUP_ROWS, Outcome, read_outcomes, write_shard
 from raycxr.data.source import Catalogue, complete_rows
-from raycxr.data.store import INDEX, MANIFEST, REJECTED, Manifest, Store, is_store, shard_at
+from raycxr.data.store import BOXES, INDEX, MANIFEST, REJECTED, Manifest, Store, is_store, shard_at
 from raycxr.errors import InputError
 from raycxr.imaging.decode import PIXEL_RULE
 from raycxr.progress import counting, say, some_of
@@ -127,6 +128,8 @@ class Ingest:
             say(f"All of them are named in {self.folder / REJECTED}")
         (self.folder / REJECTED).write_frame(rejected)
         (self.folder / INDEX).write_frame(index)
+        if len(boxes := read_boxes(self.source, index[IMAGE].tolist())):
+            (self.folder / BOXES).write_frame(boxes)
         manifest = Manifest(
             sizes=sorted(self.sizes),
             pca_components=self.pca_components,

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 import pandas as pd
 
+from raycxr.data.boxes import BOX_PIXELS, BOX_TABLE
 from raycxr.data.columns import NO_FINDING, PNEUMOTHORAX
 from raycxr.storage import Location
 
@@ -108,7 +109,8 @@ def write_phantoms(folder: Location, count: int, size: int = 512, seed: int = 0)
         findings = [finding for finding, share in PREVALENCE.items() if rng.random() < share]
         drawn = phantom(int(rng.integers(2**31)), size, findings)
         (folder / "images" / name).write_bytes(cv2.imencode(".png", drawn.pixels)[1].tobytes())
-        boxes += [(name, finding, *box) for finding, box in drawn.boxes.items()]
+        for finding, box in drawn.boxes.items():
+            boxes.append((name, finding, *(length * BOX_PIXELS / size for length in box)))
         rows.append(
             {
                 "Image Index": name,
@@ -123,7 +125,7 @@ def write_phantoms(folder: Location, count: int, size: int = 512, seed: int = 0)
     box_headers = ["Image Index", "Finding Label", "Bbox [x", "y", "w", "h]"]
     for name, table in {
         "Data_Entry_2017.csv": pd.DataFrame(rows),
-        "BBox_List_2017.csv": pd.DataFrame(boxes, columns=box_headers),
+        BOX_TABLE: pd.DataFrame(boxes, columns=box_headers),
     }.items():
         (folder / name).write_text(table.to_csv(index=False))
     (folder / MARKER).write_text("These images are drawn by raycxr. They show no person.\n")

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from raycxr.data.boxes import no_boxes
 from raycxr.data.columns import IMAGE
 from raycxr.data.shards import GROUP_ROWS, read_group
 from raycxr.errors import InputError
@@ -17,6 +18,7 @@ from raycxr.storage import Location
 
 STORE_FORMAT = 1
 MANIFEST, INDEX, REJECTED = "manifest.json", "index.parquet", "rejected.parquet"
+BOXES = "boxes.parquet"  # only where the source has boxes
 
 
 class Manifest(Settings):
@@ -104,6 +106,9 @@ class Store:
     def index(self) -> pd.DataFrame:
         """One row for each image. A row's number is its place in the shards."""
         return (self.folder / INDEX).read_frame()
+
+    def boxes(self) -> pd.DataFrame:
+        return (self.folder / BOXES).read_frame() if (self.folder / BOXES).exists() else no_boxes()
 
     @property
     def source_fingerprint(self) -> str:

@@ -5,6 +5,7 @@ import pandas as pd
 from safetensors.torch import load
 
 from raycxr.data.columns import PATIENT
+from raycxr.ensemble.abstention import Check
 from raycxr.ensemble.bundle import Bundle, Fit, Manifest, Member, Validated, add_file
 from raycxr.ensemble.calibration import OperatingPoint, fit_operating_point
 from raycxr.metrics import mean_auc
@@ -47,7 +48,12 @@ def draft_bundle(
     return Bundle(folder, manifest)
 
 
-def fit_on(labels: pd.DataFrame, members: dict[int, np.ndarray], sensitivity: float | None) -> Fit:
+def fit_on(
+    labels: pd.DataFrame,
+    members: dict[int, np.ndarray],
+    sensitivity: float | None,
+    abstention: Check | None = None,
+) -> Fit:
     """Fit calibration and thresholds to the members' uncalibrated probabilities."""
     mean = np.mean(list(members.values()), axis=0)
     scores = {"ensemble": mean, **{str(size): it for size, it in members.items()}}
@@ -57,6 +63,7 @@ def fit_on(labels: pd.DataFrame, members: dict[int, np.ndarray], sensitivity: fl
             for name, column in zip(labels.columns, mean.T, strict=True)
         },
         auc={name: mean_auc(labels.to_numpy(), it) for name, it in scores.items()},
+        abstention=abstention,
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
+from raycxr.ensemble.abstention import Check
 from raycxr.ensemble.calibration import OperatingPoint
 from raycxr.errors import InputError
 from raycxr.imaging.decode import PIXEL_RULE
@@ -38,6 +39,7 @@ class Fit(Settings):
 
     points: dict[str, OperatingPoint]
     auc: dict[str, float | None] = {}  # noqa: RUF012 - the mean, of "ensemble" and of each size
+    abstention: Check | None = None  # None where validation had too few images
 
 
 class Manifest(Settings):

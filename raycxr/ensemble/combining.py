@@ -5,15 +5,31 @@ from dataclasses import dataclass
 import numpy as np
 
 from raycxr.data.store import as_compressed
-from raycxr.ensemble.bundle import Bundle, Fit
+from raycxr.ensemble.bundle import Fit
+from raycxr.ensemble.heat_maps import blend
 from raycxr.imaging.resize import resize
 
 
-def prepare(pixels: np.ndarray, bundle: Bundle) -> dict[int, np.ndarray]:
+def prepare(
+    pixels: np.ndarray, sizes: list[int], pca_components: int | None
+) -> dict[int, np.ndarray]:
     """Return a decoded image as each member met images in training."""
-    components = bundle.manifest.pca_components
-    squares = resize(pixels, bundle.sizes)
-    return {size: as_compressed(square, components) for size, square in squares.items()}
+    squares = resize(pixels, sizes)
+    return {size: as_compressed(square, pca_components) for size, square in squares.items()}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What one member makes of a batch of images."""
+
+    probabilities: np.ndarray  # (images, outputs), not calibrated
+    doubts: list[str | None]  # for each image, a reason to abstain
+    evidence: dict[int, np.ndarray]  # (images, rows, columns), for the outputs asked about
+
+    def of_image(self, image: int) -> "Reading":
+        one = slice(image, image + 1)
+        evidence = {output: cells[one] for output, cells in self.evidence.items()}
+        return Reading(self.probabilities[one], self.doubts[one], evidence)
 
 
 @dataclass(frozen=True)
@@ -22,14 +38,23 @@ class Combined:
 
     ensemble: np.ndarray
     members: dict[int, np.ndarray]
+    abstained: list[str | None]
 
 
-def combine(members: dict[int, np.ndarray], fit: Fit) -> Combined:
+def combine(readings: dict[int, Reading], fit: Fit) -> Combined:
     """Average the members' probabilities, and calibrate the mean."""
 
     def calibrated(probabilities: np.ndarray) -> np.ndarray:
         columns = zip(fit.points.values(), probabilities.T, strict=True)
         return np.stack([point.calibrate(column) for point, column in columns], axis=1)
 
-    mean = np.mean(list(members.values()), axis=0)
-    return Combined(calibrated(mean), {size: calibrated(it) for size, it in members.items()})
+    doubts = zip(*(it.doubts for it in readings.values()), strict=True)
+    return Combined(
+        ensemble=calibrated(np.mean([it.probabilities for it in readings.values()], axis=0)),
+        members={size: calibrated(it.probabilities) for size, it in readings.items()},
+        abstained=[next(filter(None, reasons), None) for reasons in doubts],
+    )
+
+
+def heat_map(readings: dict[int, Reading], image: int, output: int) -> np.ndarray:
+    return blend(it.evidence[output][image] for it in readings.values())

@@ -1,36 +1,76 @@
 """One member of a bundle, loaded to predict."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from safetensors.torch import load
 from scipy.special import expit
 from torch import Tensor
+from torch.nn import functional
 
 from raycxr.ensemble.bundle import Bundle, Precision
+from raycxr.ensemble.combining import Reading
 from raycxr.ensemble.precision import trunk_runtime
 from raycxr.models.head import Head, pool
 
-
-@dataclass(frozen=True)
-class MemberOutput:
-    probabilities: np.ndarray  # (images, outputs), not calibrated
-    maps: Tensor  # the trunk's feature maps
+_GRID, _CHANNEL_GROUPS = 4, 32
 
 
 class LoadedMember:
     def __init__(self, bundle: Bundle, size: int, precision: Precision) -> None:
         manifest, files = bundle.manifest, bundle.member(size).files
-        self.settings = manifest.model
+        self.pooling = manifest.model.pooling
         self.trunk = trunk_runtime(bundle, size, precision)
         weights = load(bundle.read(files["head"]))
-        self.head = Head(self.settings, len(weights["feature_mean"]), len(manifest.outputs))
+        self.head = Head(manifest.model, len(weights["feature_mean"]), len(manifest.outputs))
         self.head.load_state_dict(weights)
         self.head.eval().requires_grad_(False)
+        fit = manifest.fits.get(precision)  # there is none while this precision is being fitted
+        check = fit.abstention if fit else None
+        self.check = check if check and check.size == size else None
 
-    def __call__(self, pixels: np.ndarray, demographics: np.ndarray) -> MemberOutput:
-        """Score (images, size, size) of uint8, with each image's `encode_demographics`."""
-        maps = self.trunk(pixels)
-        logits = self.head(pool(maps, self.settings.pooling).cpu(), torch.tensor(demographics))
-        return MemberOutput(expit(logits.double().numpy()), maps)
+    def __call__(
+        self, pixels: np.ndarray, demographics: np.ndarray, explain: Sequence[int] = ()
+    ) -> Reading:
+        """Read (images, size, size) of uint8, with each image's `encode_demographics`."""
+        return self.read_maps(self.trunk(pixels), demographics, explain)
+
+    def read_maps(
+        self, maps: Tensor, demographics: np.ndarray, explain: Sequence[int] = ()
+    ) -> Reading:
+        features = pool(maps, self.pooling).cpu().requires_grad_(bool(explain))
+        with torch.enable_grad():
+            logits = self.head(features, torch.tensor(demographics))
+            slopes = {
+                output: torch.autograd.grad(logits[:, output].sum(), features, retain_graph=True)[0]
+                for output in explain
+            }
+        return Reading(
+            probabilities=expit(logits.detach().double().numpy()),
+            doubts=self.check.reasons(describe(maps)) if self.check else [None] * len(maps),
+            evidence={output: self._evidence(maps, it) for output, it in slopes.items()},
+        )
+
+    def _evidence(self, maps: Tensor, slopes: Tensor) -> np.ndarray:
+        """Weigh each cell's features by their pull on the logit, as Grad-CAM does."""
+        images, channels, rows, columns = maps.shape
+        cells = maps.float().permute(0, 2, 3, 1)
+        slopes = slopes.to(maps.device)
+        if self.pooling == "flatten":
+            return (cells * slopes.view(cells.shape)).sum(dim=3).cpu().numpy()
+        weights = slopes.view(images, -1, channels).sum(dim=1)  # over the kinds of pooling
+        weighed = cells.reshape(images, rows * columns, channels) @ weights.unsqueeze(2)
+        return weighed.view(images, rows, columns).cpu().numpy()
+
+
+def describe(maps: Tensor) -> np.ndarray:
+    """Sum feature maps up, for the abstention check: what is in an image, and roughly where."""
+    cells = functional.adaptive_avg_pool2d(maps.float(), _GRID).flatten(2).transpose(1, 2)
+    layout = functional.adaptive_avg_pool1d(_evened(cells), min(_CHANNEL_GROUPS, cells.shape[2]))
+    return torch.cat([_evened(cells.mean(dim=1)), layout.flatten(1)], dim=1).cpu().numpy()
+
+
+def _evened(activations: Tensor) -> Tensor:
+    """Shorten their long tails, since the check takes them to be Gaussian."""
+    return activations.sign() * activations.abs().sqrt()

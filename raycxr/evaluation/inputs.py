@@ -37,6 +37,8 @@ class Scored:
     thresholds: dict[str, float | None] | None = None
     negatives: Negatives = "all"
     abstained: np.ndarray | None = None
+    boxes: pd.DataFrame | None = None  # as `read_boxes` returns them, for these images or more
+    peaks: dict[str, np.ndarray] = field(default_factory=dict)  # of heat maps, as x and y shares
 
     @property
     def outputs(self) -> list[str]:

@@ -13,6 +13,7 @@ from raycxr.evaluation.baseline import Baseline, no_pixel_baseline
 from raycxr.evaluation.cautions import cautions_for, warnings_for
 from raycxr.evaluation.inputs import Json, Provenance, ReportSettings, Scored
 from raycxr.evaluation.measures import measure
+from raycxr.evaluation.pointing import pointing
 from raycxr.evaluation.predictions import MEMBER_MARK, predictions_csv
 from raycxr.evaluation.published import published_figures
 from raycxr.evaluation.report_page import report_page
@@ -78,6 +79,11 @@ class Report:
             lines.append(f"AUC above a baseline that sees no pixels: {lead}.")
         if metrics["thresholds_from"] == "scored":
             lines.append("Thresholds were chosen on these images, so their figures are optimistic.")
+        if abstained := metrics["abstained"]:
+            lines.append(
+                f"The service would abstain on {abstained['images']:,} of them "
+                f"({percent(abstained['rate'])}); all are scored here."
+            )
         lines += [f"Left out: {count:,} ({why})." for why, count in metrics["left_out"].items()]
         return "\n".join(
             [*lines, *metrics["notes"], *metrics["warnings"], f"Report: {self.location / PAGE}"]
@@ -127,6 +133,7 @@ def _metrics(
         "abstained": None
         if abstained is None
         else {"images": abstained.sum(), "rate": abstained.mean()},
+        "pointing": pointing(scored),
         **provenance.shareable(),
         "left_out": {reason: count for reason, count in provenance.left_out.items() if count},
         "resamples": settings.resamples,

@@ -1,0 +1,95 @@
+"""Serving a bundle, on a private cluster or on one that is already running."""
+
+import logging
+import os
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from raycxr.ensemble.bundle import Bundle
+from raycxr.errors import InputError
+from raycxr.imaging.errors import MAX_BYTES
+from raycxr.progress import say
+from raycxr.serving.settings import check_exposure, load_settings
+from raycxr.storage import PathInput
+
+APPLICATION = "raycxr"
+# Uploads pass from Serve's proxy to the gateway inside messages, not through the object store.
+_NOTHING_ON_DISK = {
+    "max_direct_call_object_size": 4 * MAX_BYTES,
+    "automatic_object_spilling_enabled": False,
+}
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    model: str  # the id of the bundle that it started with
+
+    def wait(self) -> None:
+        """Return on Ctrl-C."""
+        with suppress(KeyboardInterrupt):
+            threading.Event().wait()
+
+
+@contextmanager
+def serve(
+    bundle: PathInput,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    address: str | None = None,
+    **settings: Any,
+) -> Iterator[Server]:
+    """Answer over HTTP for as long as the `with` block lasts. `settings` are `ServiceSettings`."""
+    # Links stay unresolved, since pointing one elsewhere is the way to swap bundles.
+    path = str(bundle) if "://" in str(bundle) else str(Path(str(bundle)).expanduser().absolute())
+    checked = load_settings({**settings, "bundle": path})
+    check_exposure(host, checked)
+    opened = Bundle.open(path)
+    opened.verify()
+
+    import ray
+    from ray import serve as ray_serve
+
+    from raycxr import cluster
+    from raycxr.serving import graph
+
+    is_running = ray.is_initialized() and ray_serve.status().proxies
+    if not (address or os.environ.get("RAY_ADDRESS") or is_running):
+        _check_free(host, port)
+    logging.getLogger("ray.serve").setLevel(logging.ERROR)
+    with cluster.connected(address, _system_config=_NOTHING_ON_DISK):
+        if APPLICATION in ray_serve.status().applications:
+            raise InputError(
+                "The cluster already serves raycxr; put the new bundle at its path, or use "
+                "`serve deploy`."
+            )
+        application = graph.build(checked.model_dump())
+        ray_serve.start(http_options={"host": host, "port": port}, logging_config=graph.LOGGING)
+        if (actual := graph.proxy_address()) != (host, port):
+            raise InputError(
+                f"Serve already listens on {actual[0]}:{actual[1]} on this cluster; give that "
+                "--host and --port."
+            )
+        say(f"Loading model {opened.id}")
+        try:
+            ray_serve.run(application, name=APPLICATION)
+            yield Server(f"http://{f'[{host}]' if ':' in host else host}:{port}", opened.id)
+        finally:
+            ray_serve.delete(APPLICATION)  # requests under way are answered first
+
+
+def _check_free(host: str, port: int) -> None:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        socket.create_server((host, port), family=family).close()
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
+        raise InputError(
+            f"Cannot listen on {host}:{port} ({reason}); choose another --port or --host."
+        ) from None

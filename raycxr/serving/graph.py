@@ -1,0 +1,145 @@
+"""The Ray Serve graph: a gateway, a decoder, and one deployment for each member."""
+
+import asyncio
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import ray
+from fastapi import FastAPI
+from ray import serve
+from ray._common.network_utils import build_address
+from ray._common.tls_utils import add_port_to_grpc_server
+from ray.serve._private import replica
+from ray.serve.handle import DeploymentHandle
+
+from raycxr import cluster
+from raycxr.ensemble.bundle import Bundle
+from raycxr.imaging.errors import MAX_BYTES
+from raycxr.serving.api import build_api
+from raycxr.serving.decoder import Decoder
+from raycxr.serving.messages import Unable
+from raycxr.serving.monitoring import Monitor
+from raycxr.serving.service import Remote, Service
+from raycxr.serving.settings import ServiceSettings, check_exposure, load_settings
+from raycxr.serving.sizing import LIGHT_CPUS, member_sizes, most_light_replicas
+
+# Access logs would hold whatever a client puts in a path, such as a file's name.
+LOGGING = {"enable_access_log": False, "log_level": "WARNING"}
+_ENVIRONMENT = {
+    **cluster.ENVIRONMENT,
+    "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH": str(2 * MAX_BYTES),
+    # Our event loops never block, so a request need not hop between Serve's three threads.
+    "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
+    "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
+    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "2000",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+_NEVER_THE_LIMIT = 10_000  # the gateway's queue is the one bound, since it answers in JSON
+
+
+def build(args: Mapping[str, Any]) -> serve.Application:
+    """Return the application for a Serve config, whose `args` are `ServiceSettings`."""
+    settings, capacity = load_settings(args), cluster.capacity()
+    bundle = Bundle.open(settings.bundle)
+    bundle.verify()
+    members = [
+        _deployment(
+            _Member, f"member-{position + 1}", it.most_replicas, 2 * it.batch_size, it.cpus, it.gpus
+        ).bind(settings, position, len(bundle.sizes), it.threads, it.batch_size)
+        for position, it in enumerate(member_sizes(bundle.sizes, settings, capacity))
+    ]
+    most = most_light_replicas(capacity)
+    decoder = _deployment(_Decoder, "decoder", most, 2, LIGHT_CPUS).bind()
+    gateway = _deployment(_Gateway, "gateway", most, max(1, settings.queue // 2), LIGHT_CPUS)
+    return gateway.bind(settings, decoder, members)
+
+
+def _deployment(
+    kind: type, name: str, most_replicas: int, busy_at: int, cpus: float, gpus: float = 0
+) -> serve.Deployment:
+    return serve.deployment(
+        kind,
+        name=name,
+        ray_actor_options={
+            "num_cpus": cpus,
+            "num_gpus": gpus,
+            "runtime_env": {"env_vars": _ENVIRONMENT},
+        },
+        autoscaling_config={
+            "min_replicas": 1,
+            "max_replicas": most_replicas,
+            "target_ongoing_requests": busy_at,
+        },
+        max_ongoing_requests=_NEVER_THE_LIMIT,
+        max_surge_percent=100,  # a replacement is ready before the old replica stops
+        health_check_period_s=1,
+        graceful_shutdown_wait_loop_s=0.5,
+        logging_config=LOGGING,
+    )
+
+
+def _listen_on_the_node_only() -> None:
+    """Serve would open a replica's port on every interface, even in a loopback cluster."""
+    address = build_address(ray.util.get_node_ip_address(), 0)
+    replica.add_port_to_grpc_server = lambda server, _: add_port_to_grpc_server(server, address)
+
+
+def _remote(handle: DeploymentHandle) -> Remote:
+    # By value, over gRPC: pixels then never enter the object store, which may spill to a disk.
+    return partial(_call, handle.options(_by_reference=False))
+
+
+async def _call(handle: DeploymentHandle, method: str, *arguments: Any) -> Any:
+    response = getattr(handle, method).remote(*arguments)
+    try:
+        return await response
+    except asyncio.CancelledError:
+        response.cancel()  # nobody waits for it any more
+        raise
+    except (ray.exceptions.RayError, serve.exceptions.RayServeException) as error:
+        return Unable(f"{handle.deployment_name} failed with {type(error).__name__}.")
+
+
+class _Decoder(Decoder):
+    def __init__(self) -> None:
+        _listen_on_the_node_only()
+        super().__init__()
+
+
+class _Member:
+    def __init__(
+        self, settings: ServiceSettings, position: int, hosts: int, threads: int, batch_size: int
+    ) -> None:
+        from raycxr.serving.member_host import MemberHost  # only the members pay for torch
+
+        _listen_on_the_node_only()
+        self.host = MemberHost(settings, position, hosts, threads, batch_size)
+
+    async def ready(self, *arguments: Any) -> Any:
+        return await self.host.ready(*arguments)
+
+    async def read(self, *arguments: Any) -> Any:
+        return await self.host.read(*arguments)
+
+
+@serve.ingress()
+class _Gateway:
+    async def __init__(  # type: ignore[misc]
+        self, settings: ServiceSettings, decoder: DeploymentHandle, members: list[DeploymentHandle]
+    ) -> None:
+        _listen_on_the_node_only()
+        # A Serve config sets the host, out of the application's sight, and its default is public.
+        check_exposure(proxy_address()[0], settings)
+        monitor = Monitor(serve.get_replica_context().replica_id.unique_id)
+        self.service = Service(settings, _remote(decoder), list(map(_remote, members)), monitor)
+        await self.service.start()
+        self._following = asyncio.create_task(self.service.follow())
+
+    def __serve_build_asgi_app__(self) -> FastAPI:
+        return build_api(self.service)
+
+
+def proxy_address() -> tuple[str, int]:
+    options = serve.context._get_global_client().http_config
+    return options.host, options.port

@@ -1,0 +1,127 @@
+"""The deployment that runs one member, of whichever bundle a call names."""
+
+import asyncio
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from raycxr.ensemble.bundle import Bundle, Precision
+from raycxr.ensemble.choices import precision_asked
+from raycxr.ensemble.combining import Reading
+from raycxr.ensemble.member import LoadedMember
+from raycxr.ensemble.precision import usable_precision
+from raycxr.errors import InputError
+from raycxr.models.demographics import DEMOGRAPHIC_FIELDS
+from raycxr.serving.messages import Question, Release, Unable
+from raycxr.serving.settings import ServiceSettings
+
+RELEASES_KEPT = 2  # the old one finishes its requests while the new one takes over
+
+
+@dataclass
+class _Loaded:
+    bundle: Bundle
+    usable: Precision
+    members: dict[tuple[int, Precision], LoadedMember]
+
+
+class MemberHost:
+    def __init__(
+        self, settings: ServiceSettings, position: int, hosts: int, threads: int, batch_size: int
+    ) -> None:
+        """Be number `position` of `hosts` deployments, which share out a bundle's members."""
+        self.settings, self.position, self.hosts = settings, position, hosts
+        self.batch_size = batch_size
+        self._waiting: deque[tuple[LoadedMember, Question, Future[Reading | Unable]]] = deque()
+        self._releases: dict[Release, _Loaded] = {}
+        # Loading has its own thread, so that a swap holds up no answer.
+        self._loader, self._worker = (
+            ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=[threads])
+            for _ in range(2)
+        )
+        # A damaged replacement at the path must not keep a restarted member from the old bundle.
+        with suppress(InputError):
+            bundle = Bundle.open(settings.bundle)
+            self._loader.submit(self._load, Release(str(bundle.folder), bundle.id), None).result()
+
+    async def ready(self, release: Release, precision: Precision | None) -> Precision | Unable:
+        """Load a release, and return the precision that it would best run in here."""
+        loaded = await self._loaded(release, precision)
+        return loaded if isinstance(loaded, Unable) else loaded.usable
+
+    async def read(self, question: Question) -> Reading | Unable:
+        loaded = await self._loaded(question.release, question.precision)
+        if isinstance(loaded, Unable):
+            return loaded
+        reply: Future[Reading | Unable] = Future()
+        self._waiting.append((loaded.members[question.size, question.precision], question, reply))
+        self._worker.submit(self._read_waiting)
+        return await asyncio.wrap_future(reply)
+
+    def _read_waiting(self) -> None:
+        """Read what has gathered during the last batch. No image ever waits for company."""
+        alike = defaultdict(list)
+        for _ in range(min(self.batch_size, len(self._waiting))):
+            member, question, reply = self._waiting.popleft()
+            if reply.set_running_or_notify_cancel():  # or else its request has timed out
+                alike[member, question.explain].append((question, reply))
+        for (member, _), tasks in alike.items():
+            questions, replies = zip(*tasks, strict=True)
+            for reply, reading in zip(replies, _read(member, questions), strict=True):
+                reply.set_result(reading)
+
+    async def _loaded(self, release: Release, precision: Precision | None) -> _Loaded | Unable:
+        loaded = self._releases.get(release)
+        if not loaded or not self._has(loaded, precision):
+            try:
+                loaded = await asyncio.wrap_future(
+                    self._loader.submit(self._load, release, precision)
+                )
+            except InputError as error:
+                return Unable(str(error))
+        if precision not in (None, "float32", loaded.usable):
+            return Unable(f"A member's machine differs in {precision}.", needs_full_precision=True)
+        return loaded
+
+    def _wanted(self, loaded: _Loaded, precision: Precision | None) -> list[tuple[int, Precision]]:
+        sizes = loaded.bundle.sizes[self.position :: self.hosts]
+        return [(size, "float32" if precision == "float32" else loaded.usable) for size in sizes]
+
+    def _has(self, loaded: _Loaded, precision: Precision | None) -> bool:
+        return all(key in loaded.members for key in self._wanted(loaded, precision))
+
+    def _load(self, release: Release, precision: Precision | None) -> _Loaded:
+        loaded = self._releases.get(release)
+        if loaded is None:
+            bundle = Bundle.open(release.folder)
+            if bundle.id != release.model:
+                raise InputError(f"{release.folder} no longer holds model {release.model}.")
+            usable = precision_asked(bundle, self.settings.precision) or usable_precision(bundle)
+            loaded = _Loaded(bundle, usable, {})
+        for size, used in set(self._wanted(loaded, precision)) - set(loaded.members):
+            member = LoadedMember(loaded.bundle, size, used)
+            blank = np.zeros((1, size, size), np.uint8), np.zeros((1, DEMOGRAPHIC_FIELDS), "f4")
+            member(*blank, explain=[0])  # the first call is slow
+            loaded.members[size, used] = member
+        others = [it for it in self._releases.items() if it[0] != release]
+        self._releases = dict([*others, (release, loaded)][-RELEASES_KEPT:])
+        return loaded
+
+
+def _read(member: LoadedMember, questions: Sequence[Question]) -> list[Reading | Unable]:
+    try:
+        reading = member(
+            np.stack([it.pixels for it in questions]),
+            np.stack([it.demographics for it in questions]),
+            questions[0].explain,
+        )
+    except Exception as error:  # each runtime has its own, such as a GPU out of memory
+        if len(questions) == 1:
+            return [Unable(f"A member failed with {type(error).__name__}.")]
+        return [_read(member, [it])[0] for it in questions]  # let none fail another
+    return [reading.of_image(number) for number in range(len(questions))]

@@ -1,0 +1,42 @@
+"""What the gateway and the deployments behind it send one another."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from raycxr.ensemble.bundle import Precision
+from raycxr.imaging.tags import Tags
+
+
+@dataclass(frozen=True)
+class Release:
+    """Names a bundle. Every call to a member carries one, so no answer can mix two."""
+
+    folder: str
+    model: str  # the bundle's id
+
+
+@dataclass(frozen=True)
+class Decoded:
+    squares: dict[int, np.ndarray]
+    shape: tuple[int, ...]  # of the uploaded image
+    tags: Tags  # without the patient's id
+    picture: bytes | None  # JPEG
+
+
+@dataclass(frozen=True)
+class Question:
+    release: Release
+    precision: Precision
+    size: int
+    pixels: np.ndarray
+    demographics: np.ndarray
+    explain: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Unable:
+    """A member's refusal. It is returned, not raised: Serve would log it, and fail a batch."""
+
+    reason: str
+    needs_full_precision: bool = False

@@ -1,0 +1,58 @@
+"""How much of a cluster each deployment gets, and how far it may grow."""
+
+import math
+from dataclasses import dataclass
+
+from raycxr.errors import InputError
+from raycxr.resources import Capacity
+from raycxr.serving.settings import ServiceSettings
+
+CPUS_FOR_AN_ENSEMBLE = 16  # further threads gain little, so further cores get further replicas
+GPU_BATCH = 16
+# Replicas reserve only this share of the cores that they use, so that on a small machine all of
+# them fit, and so do their replacements during a rolling update.
+RESERVED_SHARE = 0.3
+LIGHT_CPUS = 0.05
+
+
+@dataclass(frozen=True)
+class MemberSize:
+    threads: int
+    cpus: float
+    gpus: float
+    batch_size: int
+    most_replicas: int
+
+
+def member_sizes(
+    sizes: list[int], settings: ServiceSettings, capacity: Capacity
+) -> list[MemberSize]:
+    """Share the cores in proportion to the members' work, so that all finish together."""
+    gpus = settings.member_gpus
+    if gpus is None:
+        gpus = math.floor(100 / (2 * len(sizes))) / 100 if capacity.gpus else 0
+    slots = sum(node.slots(LIGHT_CPUS, gpus) for node in capacity.nodes)
+    if gpus and slots < len(sizes):
+        raise InputError(
+            f"{len(sizes)} members with {gpus:g} GPUs each can never fit on {capacity}; lower "
+            "member_gpus, or use a larger cluster."
+        )
+    cores = min(CPUS_FOR_AN_ENSEMBLE, max(node.cpus for node in capacity.nodes))
+    ensembles = max(1, int(capacity.gpus if gpus else capacity.cpus // cores))
+    shares = [cores * size**2 / sum(it**2 for it in sizes) for size in sizes]
+    return [
+        MemberSize(
+            threads=settings.member_threads or (1 if gpus else max(1, round(share))),
+            cpus=LIGHT_CPUS if gpus else max(0.01, round(share * RESERVED_SHARE, 2)),
+            gpus=gpus,
+            # A CPU is quickest with one image at a time, which stays within its cache.
+            batch_size=settings.batch_size or (GPU_BATCH if gpus else 1),
+            most_replicas=ensembles,
+        )
+        for share in shares
+    ]
+
+
+def most_light_replicas(capacity: Capacity) -> int:
+    """Return the limit for gateways and for decoders. Each works on one core."""
+    return max(1, int(capacity.cpus // 4))
