@@ -1,5 +1,6 @@
 """Join a Ray cluster, or start a private one that stays on loopback and leaves nothing behind."""
 
+import json
 import logging
 import os
 import signal
@@ -14,9 +15,11 @@ from types import FrameType
 from typing import Any
 from unittest import mock
 
+import grpc
 import psutil
 import ray
 from ray._private import ray_constants, services
+from ray._private.grpc_utils import init_grpc_channel
 from ray._private.state import state as global_state
 
 from raycxr.errors import InputError
@@ -34,6 +37,7 @@ ENVIRONMENT = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "86400",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # work that reserves no GPU sees none
 }
 PRIVATE_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -42,6 +46,9 @@ PRIVATE_ENVIRONMENT = {
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }
+DASHBOARD_SWITCH = "RAYCXR_RAY_DASHBOARD"
+ANSWER_SECONDS = 5
+_QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 _MOST_NODES_OF_A_KIND = 1000  # where an autoscaler has no limit
 _private = False
 
@@ -54,46 +61,69 @@ def connected(address: str | None = None, **private_options: Any) -> Iterator[Ca
     """
     defaults = {name: value for name, value in ENVIRONMENT.items() if name not in os.environ}
     address = address or os.environ.get("RAY_ADDRESS")
+    joins = address and address != "local"
     with _environment(defaults), _termination_as_exit():
         if ray.is_initialized():
             yield capacity()
             return
-        with _joined(address, defaults) if address else _started(private_options):
-            say(f"Ray: {'joined' if address else 'started a private cluster of'} {capacity()}")
+        starting = _joined(address, defaults) if address and joins else _started(private_options)
+        with starting as dashboard, _termination_as_exit():  # `ray.init` set its own handler
+            say(f"Ray: {'joined' if joins else 'started a private cluster of'} {capacity()}")
+            if dashboard:
+                say(f"Ray's dashboard: http://{dashboard.removeprefix('http://')}")
             yield capacity()
 
 
 @contextmanager
-def _joined(address: str, variables: dict[str, str]) -> Iterator[None]:
+def _joined(address: str, variables: dict[str, str]) -> Iterator[str | None]:
     if "://" in address:
         raise InputError(
             f"{address} is for Ray's job or client server; use `ray job submit` with it, or give "
             "the head's HOST:PORT (6379 by default) from a machine of the cluster."
         )
     try:
-        ray.init(address, runtime_env={"env_vars": variables}, **_QUIET)
-    except (ConnectionError, ray.exceptions.AuthenticationError) as error:
-        reason = " ".join(str(error).split())[:200]
+        _knock(address)
+        session = ray.init(address, runtime_env={"env_vars": variables, **_code()}, **_QUIET)
+    except (OSError, ValueError, ray.exceptions.AuthenticationError) as error:
+        ray.shutdown()
+        reason = " ".join(str(error).split())[:200].rstrip(".")
         raise InputError(
             f"Cannot join the Ray cluster at {address} ({reason}); check --address and RAY_ADDRESS."
         ) from error
     try:
-        yield
+        yield session.dashboard_url
     finally:
         ray.shutdown()
 
 
-_QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+def _knock(address: str) -> None:
+    """Ray itself would go on trying for minutes."""
+    with init_grpc_channel(services.canonicalize_bootstrap_address(address) or address) as channel:
+        answer = grpc.channel_ready_future(channel)
+        try:
+            answer.result(ANSWER_SECONDS)
+        except grpc.FutureTimeoutError:
+            answer.cancel()
+            raise TimeoutError(f"no head answered in {ANSWER_SECONDS} s") from None
+
+
+def _code() -> dict[str, list[str]]:
+    """Send the workers this very raycxr, unless the Ray job names the modules to send."""
+    job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
+    is_named = "py_modules" in job.get("runtime_env", {})
+    return {} if is_named else {"py_modules": [str(Path(__file__).parent)]}
 
 
 @contextmanager
-def _started(options: dict[str, Any]) -> Iterator[None]:
+def _started(options: dict[str, Any]) -> Iterator[str | None]:
     global _private
-    with loopback_only():
+    defaults = {"include_dashboard": os.environ.get(DASHBOARD_SWITCH) == "1", **_QUIET}
+    # No cloud takes this machine away, and the watcher would cost each training a process.
+    with loopback_only(), _environment({"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}):
         try:
-            ray.init("local", **{"include_dashboard": False, **_QUIET, **options})
+            session = ray.init("local", **{**defaults, **options})
             _private = True
-            yield
+            yield session.dashboard_url
         finally:
             _private = False
             stop_with_descendants()

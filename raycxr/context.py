@@ -3,14 +3,18 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cached_property
+from types import TracebackType
 
 from raycxr import cluster
+from raycxr.data.columns import IMAGE
 from raycxr.data.ingest import Ingest
 from raycxr.data.source import SourceSettings, read_source
-from raycxr.data.store import Store, is_store
+from raycxr.data.store import MANIFEST, Store, is_store
 from raycxr.errors import InputError
+from raycxr.locks import locked
 from raycxr.resources import Capacity
-from raycxr.storage import Location, locked
+from raycxr.storage import FULL, Location, StorageError
+from raycxr.visibility import check_nodes
 
 
 class Context(ExitStack):
@@ -19,19 +23,39 @@ class Context(ExitStack):
     def __init__(self, out: Location, address: str | None) -> None:
         super().__init__()
         self.out, self.address = out, address
+        self._inputs: list[Location] = []  # files that workers must be able to see
         self.enter_context(locked(out))
 
     @cached_property
     def capacity(self) -> Capacity:
-        return self.enter_context(cluster.connected(self.address))
+        capacity = self.enter_context(cluster.connected(self.address))
+        if capacity.cpus < 1:
+            raise InputError(f"No work can ever start on {capacity}; add a node with CPUs.")
+        check_nodes(self.out, self._inputs)
+        return capacity
 
     def store(self, data: Store | Ingest) -> Store:
         if isinstance(data, Store):
+            self._inputs.append(data.folder / MANIFEST)
             return data
         data.check()
         if not is_store(data.folder):
+            data.folder.remove_partial_files()
+            self._inputs += [data.source / image for image in data.index[IMAGE][:1]]
             _ = self.capacity
         return data.run()
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        super().__exit__(kind, error, traceback)
+        if isinstance(error, OSError) and error.errno in FULL:  # Ray writes some files itself
+            raise StorageError.of(
+                "write", Location.of(error.filename or self.out), error
+            ) from error
 
 
 def open_data(

@@ -2,11 +2,12 @@
 
 from raycxr.data.phantoms import MARKER, write_phantoms
 from raycxr.evaluation.report import Report
+from raycxr.locks import locked
 from raycxr.pipeline import run
 from raycxr.progress import say
 from raycxr.recipe_files import Overrides, load_recipe
 from raycxr.run_folder import RunFolder
-from raycxr.storage import Location, PathInput, locked
+from raycxr.storage import Location, PathInput
 
 PHANTOMS = 600
 SOURCE = "phantoms"

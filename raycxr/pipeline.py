@@ -76,6 +76,7 @@ def _train_and_report(stages: Stages) -> Report:
     bundle = stages.assemble(best)
 
     folder = stages.run
+    folder.remove_checkpoints()
     reported = fingerprint([bundle.id, best.report.model_dump(), len(folder.search.trials())])
     if folder.facts().get("reported") == reported and (folder.root / METRICS).exists():
         return Report.load(folder.root)

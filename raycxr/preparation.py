@@ -11,13 +11,15 @@ import ray
 from raycxr.cohort import Cohort
 from raycxr.data.columns import TRAIN, VALIDATION, findings_in
 from raycxr.data.feeds import Feed, MemoryFeed, cut
-from raycxr.data.parallel import map_on_actors
+from raycxr.data.parallel import map_on_workers
 from raycxr.data.stream import held, streamed
 from raycxr.data.tasks import targets
 from raycxr.ensemble.scoring import PIECE_ROWS
 from raycxr.models.demographics import demographics_of
 from raycxr.models.features import feature_reader
+from raycxr.models.runtime import is_heavy
 from raycxr.origin import first_head, first_trunk
+from raycxr.quantising import int8_trunk
 from raycxr.recipe import Recipe
 from raycxr.resources import Capacity
 from raycxr.storage import Location, fingerprint
@@ -27,7 +29,7 @@ from raycxr.training.job import Examples, TrainingJob, can_cache_features
 INPUT_KEYS = (
     *("model.architecture", "model.weights", "model.pooling"),
     *("model.feature_stages", "model.finetune_stages"),
-    *("training.augmentation", "training.mixup", "pca_components"),
+    *("training.augmentation", "training.mixup", "training.precision", "pca_components"),
 )
 HELD_SHARE = 0.5  # of a node's object store; the rest is for weights and passing blocks
 Opener = Callable[[], Feed]
@@ -41,8 +43,8 @@ def _inputs_key(recipe: Recipe, size: int) -> str:
     key = [size, recipe.pca_components]
     if not can_cache_features(recipe.model, recipe.training):
         return fingerprint(key)
-    model = recipe.model
-    return fingerprint([key, _weights_key(recipe, size), model.pooling, model.feature_stages])
+    features = [recipe.model.pooling, recipe.model.feature_stages, recipe.training.precision]
+    return fingerprint([key, _weights_key(recipe, size), features])
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class Supplies:
 
 class Preparer:
     def __init__(self, cohort: Cohort, capacity: Capacity, cache: Location) -> None:
-        self.store, self.capacity, self.cache = cohort.store, capacity, cache
+        self.cohort, self.store, self.capacity, self.cache = cohort, cohort.store, capacity, cache
         parts = [cohort.rows(TRAIN), cohort.rows(VALIDATION)]
         self.rows = [part.index.to_numpy() for part in parts]
         others = [it for it in findings_in(self.store.index) if it not in cohort.outputs]
@@ -111,7 +113,16 @@ class Preparer:
     def _features(self, recipe: Recipe, size: int) -> list[Opener]:
         weights, rows = first_trunk(recipe, size), np.concatenate(self.rows)
         assert weights  # only a backbone can be frozen
-        identity = [weights.checksum, self.store.manifest.fingerprint, rows.tolist()]
+        shared, quantised = self.supplies.weights[_weights_key(recipe, size)], None
+        may_reduce = recipe.training.precision == "auto" and not self.capacity.gpus
+        if may_reduce and is_heavy(recipe.model, size):
+            quantised = int8_trunk(weights.safetensors, size, recipe, self.cohort, self.cache)
+        identity = [
+            weights.checksum,
+            bool(quantised),
+            self.store.manifest.fingerprint,
+            rows.tolist(),
+        ]
         file = self.cache / f"{size}px-{fingerprint([_inputs_key(recipe, size), identity])}.npy"
         if not file.exists():
             order = np.argsort(rows)  # so that each row group is read once
@@ -120,11 +131,12 @@ class Preparer:
             make = partial(
                 feature_reader,
                 recipe.model,
-                self.supplies.weights[_weights_key(recipe, size)],
+                partial(_fetch, ray.put(quantised)) if quantised else shared,
+                bool(quantised),
                 self.store.pixels(size, recipe.pca_components),
                 placement.threads,
             )
-            pieces = map_on_actors(make, work, f"Features at {size} px", placement)
+            pieces = map_on_workers(make, work, f"Features at {size} px", placement)
             with file.writing() as stream:
                 np.save(stream, np.concatenate(pieces)[np.argsort(order)])
         parts = np.split(np.load(io.BytesIO(file.read_bytes())), [len(self.rows[0])])

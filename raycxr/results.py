@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from raycxr.evaluation import compare as comparing
 from raycxr.evaluation import score as scoring
 from raycxr.evaluation.report import Report
+from raycxr.locks import locked
 from raycxr.recipe import Recipe
 from raycxr.recipe_files import Overrides, load_recipe
-from raycxr.storage import Location, PathInput, locked
+from raycxr.storage import Location, PathInput
 
 
 def score(

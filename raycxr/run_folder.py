@@ -13,7 +13,7 @@ from raycxr.recipe import Recipe
 from raycxr.recipe_files import load_recipe, to_yaml
 from raycxr.search.record import Record
 from raycxr.storage import Location, claim, fingerprint
-from raycxr.training.checkpoints import TrainingFolder
+from raycxr.training.checkpoints import CHECKPOINT, TrainingFolder
 
 RUN_FORMAT = 1
 MARKER = "run.json"
@@ -47,6 +47,13 @@ class RunFolder:
         settings = recipe.model_dump(mode="json", include={"model", "training", "pca_components"})
         return TrainingFolder(self.root / "members" / fingerprint(settings)[:8] / f"{size}px")
 
+    def remove_checkpoints(self) -> None:
+        """Those that outlast the members' training are of settings since beaten."""
+        members = self.root / "members"
+        for name in members.files():
+            if name.endswith(CHECKPOINT):
+                (members / name).remove()
+
     def saved_recipe(self) -> Recipe | None:
         file = self.root / "recipe.yaml"
         return load_recipe(file) if (self.root / MARKER).exists() and file.exists() else None
@@ -59,7 +66,7 @@ class RunFolder:
 
     def has_results(self) -> bool:
         """Until it has, a run that stopped on a mistake may start again with the mistake mended."""
-        kept = (".safetensors", "checkpoint.pt")
+        kept = (".safetensors", CHECKPOINT)
         files = [*(self.root / "members").files(), *self.bundle.files()]
         has_weights = any(name.endswith(kept) for name in files)
         return has_weights or any(trial.state != "failed" for trial in self.search.trials())
@@ -67,6 +74,7 @@ class RunFolder:
     def open_for(self, recipe: Recipe) -> None:
         if claim(self.root, MARKER, {"format_version": RUN_FORMAT})["format_version"] > RUN_FORMAT:
             raise InputError(f"The run {self.root} is from a newer raycxr; upgrade to open it.")
+        self.root.remove_partial_files()
         saved = self.saved_recipe()
         if not self.has_results():
             self.search.folder.remove()

@@ -1,14 +1,15 @@
-"""Paths on a disk or in a bucket, whole-or-nothing writes, and locks."""
+"""Paths on a disk or in a bucket, and whole-or-nothing writes."""
 
 from __future__ import annotations
 
-import fcntl
+import errno
 import hashlib
 import json
 import os
 import posixpath
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from os import PathLike
@@ -23,8 +24,21 @@ from raycxr.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-PARTIAL_SUFFIX = ".partial"
+PARTIAL_SUFFIX = ".raycxr.partial"
 LOCK_FILE = ".lock"
+FULL = (errno.ENOSPC, errno.EDQUOT)
+
+
+class StorageError(InputError):
+    """A disk or a bucket failed. That says nothing about the work, which can be done again."""
+
+    @classmethod
+    def of(cls, action: str, place: Location, error: OSError) -> StorageError:
+        reason = os.strerror(error.errno) if error.errno else " ".join(str(error).split())[-200:]
+        mend = "check the path and its rights" if place.is_local else "check the bucket and keys"
+        if error.errno in FULL:
+            mend = "make room, and the same command goes on where this one stopped"
+        return cls(f"Cannot {action} {place} ({reason}); {mend}.")
 
 
 @dataclass(frozen=True)
@@ -66,24 +80,46 @@ class Location:
     def is_local(self) -> bool:
         return not self.scheme
 
+    def _info(self) -> arrow_fs.FileInfo:
+        try:
+            return self.fs.get_file_info(self.path)
+        except OSError as error:
+            raise StorageError.of("reach", self, error) from error
+
+    def _listing(self, recursive: bool, are_whole: bool = True) -> dict[str, arrow_fs.FileInfo]:
+        selector = arrow_fs.FileSelector(self.path, recursive=recursive, allow_not_found=True)
+        try:
+            found = self.fs.get_file_info(selector)
+        except OSError as error:
+            raise StorageError.of("list", self, error) from error
+        start = len(self.path.rstrip("/")) + 1
+        return {
+            info.path[start:]: info
+            for info in sorted(found, key=lambda info: info.path)
+            if info.is_file and info.path.endswith(PARTIAL_SUFFIX) != are_whole
+        }
+
     def exists(self) -> bool:
-        return bool(self.fs.get_file_info(self.path).type != arrow_fs.FileType.NotFound)
+        return bool(self._info().type != arrow_fs.FileType.NotFound)
 
     def is_dir(self) -> bool:
-        return bool(self.fs.get_file_info(self.path).type == arrow_fs.FileType.Directory)
+        return bool(self._info().type == arrow_fs.FileType.Directory)
 
     def size(self) -> int:
-        return int(self.fs.get_file_info(self.path).size)
+        return int(self._info().size)
 
     def files(self, recursive: bool = True) -> dict[str, int]:
         """Return the size in bytes of each whole file, by its sorted path below this folder."""
-        selector = arrow_fs.FileSelector(self.path, recursive=recursive, allow_not_found=True)
-        start = len(self.path.rstrip("/")) + 1
-        return {
-            info.path[start:]: info.size
-            for info in sorted(self.fs.get_file_info(selector), key=lambda info: info.path)
-            if info.is_file and not info.path.endswith(PARTIAL_SUFFIX)
-        }
+        return {name: info.size for name, info in self._listing(recursive).items()}
+
+    def write_times(self) -> dict[str, float]:
+        """Return when each file in this folder was last written, by the storage's own clock."""
+        return {name: info.mtime_ns / 1e9 for name, info in self._listing(False).items()}
+
+    def remove_partial_files(self) -> None:
+        """Clear away what killed writers left. Only the holder of this folder's lock may."""
+        for name in self._listing(True, are_whole=False) if self.is_local else ():
+            (self / name).remove()
 
     def read_bytes(self, limit: int | None = None) -> bytes:
         with self.fs.open_input_stream(self.path, compression=None) as stream:
@@ -92,25 +128,37 @@ class Location:
     @contextmanager
     def writing(self) -> Iterator[pa.NativeFile]:
         """Yield a stream that becomes the whole file, or nothing."""
-        if not self.is_local:
-            # Closing a bucket's stream publishes it, so it is opened only once all is at hand.
-            buffer = pa.BufferOutputStream()
-            yield buffer
-            with self.fs.open_output_stream(self.path, compression=None) as stream:
-                stream.write(buffer.getvalue())
-            return
+        try:
+            with self._renaming() if self.is_local else self._uploading() as stream:
+                yield stream
+        except OSError as error:
+            raise StorageError.of("write", self, error) from error
+
+    @contextmanager
+    def _renaming(self) -> Iterator[pa.NativeFile]:
         partial = f"{self.path}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}"
         try:
             self.fs.create_dir(self.parent.path)
             with self.fs.open_output_stream(partial, compression=None) as stream:
                 yield stream
             self.fs.move(partial, self.path)
-        except OSError as error:
-            reason = os.strerror(error.errno) if error.errno else error
-            raise InputError(f"Cannot write {self}: {reason}.") from error
         finally:
             with suppress(OSError):
                 Path(partial).unlink()
+
+    @contextmanager
+    def _uploading(self) -> Iterator[pa.NativeFile]:
+        # Closing a bucket's stream publishes it. So it is opened only once all is at hand, and in
+        # a thread, where no Ctrl-C can come between the opening and the writing.
+        buffer = pa.BufferOutputStream()
+        yield buffer
+
+        def upload() -> None:
+            with self.fs.open_output_stream(self.path, compression=None) as stream:
+                stream.write(buffer.getvalue())
+
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(upload).result()
 
     def write_bytes(self, data: bytes | memoryview | pa.Buffer) -> None:
         with self.writing() as stream:
@@ -146,27 +194,6 @@ PathInput = str | PathLike[str] | Location
 def fingerprint(value: Any) -> str:
     """Return a short, stable digest of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
-
-
-@contextmanager
-def locked(folder: Location) -> Iterator[None]:
-    """Keep other commands from writing a local folder. The lock ends with this process."""
-    if not folder.is_local:
-        yield
-        return
-    try:
-        Path(folder.path).mkdir(parents=True, exist_ok=True)
-        lock = Path(folder.path, LOCK_FILE).open("w")  # noqa: SIM115
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from error
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(
-                f"Another command is writing {folder}; wait for it, or choose another --out."
-            ) from None
-        yield
 
 
 def claim(folder: Location, marker: str, content: Any) -> Any:

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import contextmanager
-from functools import cache
 from typing import Any, TypeVar
 
 import cv2
@@ -11,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 import ray
 from ray import cloudpickle
-from ray.data import ActorPoolStrategy, DataContext, Dataset
+from ray.data import DataContext, Dataset
+from ray.experimental import get_object_locations
 
 from raycxr.errors import InputError
 from raycxr.progress import counting
@@ -20,57 +20,56 @@ from raycxr.resources import Placement
 Result = TypeVar("Result")
 
 
-def pieces(count: int, name: str) -> Dataset:
-    """Return a dataset of `count` blocks, each with one number in its `id` column."""
+def _map(
+    work: Callable[[int], Iterator[pa.Table]], count: int, name: str, **options: Any
+) -> Dataset:
+    """Return a dataset with one task for each number below `count`."""
+
+    def blocks(numbers: dict[str, np.ndarray]) -> Iterator[pa.Table]:
+        cv2.setNumThreads(1)
+        for number in numbers["item"]:
+            yield from work(int(number))
+
+    blocks.__name__ = name
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)  # errors arrive as exceptions
     context = DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
-    dataset = ray.data.range(count, override_num_blocks=count)
-    dataset.set_name(name)
-    return dataset
+    numbers = ray.data.from_items(list(range(count)), override_num_blocks=count)
+    numbers.set_name(name)
+    return numbers.map_batches(blocks, batch_size=None, **options)
 
 
 def map_pieces(work: Callable[[int], pa.Table], count: int, name: str, **options: Any) -> Dataset:
-    def blocks(numbers: dict[str, np.ndarray]) -> Iterator[pa.Table]:
-        cv2.setNumThreads(1)
-        for number in numbers["id"]:
-            yield work(int(number))
-
-    blocks.__name__ = name
-    return pieces(count, name).map_batches(blocks, batch_size=None, **options)
+    return _map(lambda number: iter([work(number)]), count, name, **options)
 
 
-class _Warm:
-    """Keeps what is costly to make, such as a network, from piece to piece."""
-
-    def __init__(self, make: Callable[[], Callable[[Any], Any]], work: Sequence[Any]) -> None:
-        cv2.setNumThreads(1)
-        self.make, self.work = cache(make), work  # called late, or Ray would hide its errors
-
-    def __call__(self, numbers: dict[str, np.ndarray]) -> pa.Table:
-        results = [cloudpickle.dumps(self.make()(self.work[number])) for number in numbers["id"]]
-        return pa.table({"id": numbers["id"], "result": pa.array(results, pa.large_binary())})
-
-
-def map_on_actors(
+def map_on_workers(
     make: Callable[[], Callable[[Any], Result]],
     work: Sequence[Sized],
     title: str,
     placement: Placement,
 ) -> list[Result]:
-    """Return the result for each piece of `work`. `make` runs once in each actor."""
-    name = "_".join(title.lower().split())
-    actors = min(placement.at_once, len(work))
-    dataset = pieces(len(work), name).map_batches(
-        type(name, (_Warm,), {}),
-        fn_constructor_args=(make, work),
-        batch_size=None,
-        compute=ActorPoolStrategy(
-            min_size=1, max_size=actors, initial_size=actors, max_tasks_in_flight_per_actor=2
-        ),
+    """Return the result for each piece of `work`. `make` runs once in each worker.
+
+    A worker's share is one task. Unlike actors, tasks find torch imported by the stage before.
+    """
+    shares = np.array_split(np.arange(len(work)), min(placement.at_once, len(work)))
+
+    def do_share(share: int) -> Iterator[pa.Table]:
+        do = make()
+        for number in shares[share]:
+            result = pa.array([cloudpickle.dumps(do(work[number]))], pa.large_binary())
+            yield pa.table({"number": [number], "result": result})
+
+    dataset = _map(
+        do_share,
+        len(shares),
+        "_".join(title.lower().split()),
         num_cpus=placement.cpus,
         num_gpus=placement.gpus,
+        max_calls=1 if placement.gpus else None,  # only a process's end frees all its GPU memory
     )
+    dataset.context.target_max_block_size = 1  # hand on each result as it is ready
     results: dict[int, Result] = {}
     with plain_errors(), counting(title, sum(map(len, work))) as advance:
         for table in tables(dataset):
@@ -82,6 +81,15 @@ def map_on_actors(
 
 def tables(dataset: Dataset) -> Iterator[pa.Table]:
     return iter(dataset.iter_batches(batch_size=None, batch_format="pyarrow"))
+
+
+def on_this_node(blocks: list[ray.ObjectRef]) -> list[ray.ObjectRef]:
+    """Copy here the blocks that lie elsewhere, so that they outlive the nodes that made them.
+
+    Ray could make them again, but only with a free CPU, and the trainers that wait hold them all.
+    """
+    here, places = ray.get_runtime_context().get_node_id(), get_object_locations(blocks)
+    return [it if here in places[it]["node_ids"] else ray.put(ray.get(it)) for it in blocks]
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import ray
 from ray.data import Dataset, ExecutionResources
 
 from raycxr.data.feeds import Batch, Feed, MemoryFeed, Worker, cut, divide
-from raycxr.data.parallel import map_pieces, plain_errors, tables
+from raycxr.data.parallel import map_pieces, on_this_node, plain_errors, tables
 from raycxr.data.shards import from_column, to_column
 from raycxr.data.store import Pixels
 
@@ -44,7 +44,7 @@ def held(pixels: Pixels, rows: np.ndarray) -> Callable[[], Feed]:
     """Read the rows once into the object store, where all workers of a node share one copy."""
     with plain_errors():
         pieces = cut(np.arange(len(rows)), _piece_length(pixels))
-        blocks = _read(pixels, rows, pieces).materialize().to_arrow_refs()
+        blocks = on_this_node(_read(pixels, rows, pieces).materialize().to_arrow_refs())
     return partial(_open_held, blocks, pixels.size)
 
 

@@ -3,108 +3,32 @@
 import logging
 import time
 import warnings
-from collections.abc import Callable, Generator
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
 import optuna
-import torch
 from optuna.storages import InMemoryStorage
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 from ray.tune.search.optuna import OptunaSearch
 
-from raycxr.errors import InputError
 from raycxr.evaluation.text import decimal
-from raycxr.models.devices import best_device
 from raycxr.progress import duration, say
 from raycxr.recipe import Recipe
 from raycxr.resources import Placement
 from raycxr.search.record import STUDY, Record, Trial, best_so_far, ranked, rebuild_study
 from raycxr.search.space import distributions, own_point
-from raycxr.storage import Location
-from raycxr.training.checkpoints import TrainingFolder, train_into
-from raycxr.training.job import Epoch, TrainingJob, phases
-from raycxr.training.loop import Training
+from raycxr.search.trial import KEPT_AT_EACH_RUNG, RESTARTS, Bench, Result, TrialActor, rungs
+from raycxr.storage import StorageError
+from raycxr.training.job import Epoch, TrainingJob
 
-KEPT_AT_EACH_RUNG = 1 / 3
-REPORT_EVERY_SECONDS = 0.5  # quicker epochs share a report, unless one of them is a rung
-RESTARTS = 2  # of a trial whose process or node was lost
-Result = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Bench:
-    """What every trial is handed."""
-
-    recipe: Recipe
-    job_for: Callable[[Recipe], TrainingJob]
-    placement: Placement
-    scratch: Location
-
-
-class TrialActor(tune.Trainable):
-    """Runs one trial after another, so that each is spared the start of a process."""
-
-    def setup(self, config: Result, bench: Bench | None = None) -> None:
-        assert bench
-        self.bench = bench
-        self.epochs: Generator[Epoch, None, None] | None = None
-        torch.set_num_threads(bench.placement.threads)
-        self.reset_config(config)
-
-    def reset_config(self, new_config: Result) -> bool:
-        self.cleanup()
-        self.history: list[Epoch] = []
-        self.epochs = self._train(new_config)
-        return True
-
-    def _train(self, config: Result) -> Generator[Epoch, None, None]:
-        job = self.bench.job_for(self.bench.recipe.with_values(config))
-        folder = TrainingFolder(self.bench.scratch / self.trial_id)
-        try:
-            if self.bench.placement.workers > 1:
-                from raycxr.training.distributed import train_distributed
-
-                yield from train_distributed(job, self.bench.placement, folder, restarts=RESTARTS)
-            else:
-                yield from train_into(folder, Training(job, best_device()))
-        finally:
-            folder.root.remove()
-
-    def step(self) -> Result:
-        assert self.epochs
-        error, started = "", time.monotonic()
-        try:
-            for epoch in self.epochs:
-                self.history.append(epoch)
-                is_due = time.monotonic() - started > REPORT_EVERY_SECONDS
-                if epoch.is_last or is_due or epoch.epoch in rungs(self.bench.recipe):
-                    break
-        except Exception as failure:  # out of memory, NaN or any other: this trial fails alone
-            kind = "" if isinstance(failure, InputError) else f"{type(failure).__name__}: "
-            error = kind + " ".join(str(failure).split())[-300:]
-        return {
-            "auc": max(best_so_far(self.history), default=0.0),
-            "epoch": len(self.history),
-            "history": [epoch.model_dump() for epoch in self.history],
-            "error": error,
-            "done": bool(error) or self.history[-1].is_last,
-        }
-
-    def cleanup(self) -> None:
-        if self.epochs:
-            self.epochs.close()
-        torch.cuda.empty_cache()
-
-
-def rungs(recipe: Recipe) -> list[int]:
-    """List the epochs after which trials are compared. Head-first epochs are too early to tell."""
-    *earlier, (_, last) = phases(recipe.model, recipe.training)
-    first = sum(epochs for _, epochs in earlier) + max(1, last // 8)
-    return [first * round(1 / KEPT_AT_EACH_RUNG) ** level for level in range(10)]
+# With several workers, Ray Train reserves their resources. The trial only directs them, from the
+# head, which no autoscaler or spot market takes away.
+DIRECTOR = {"node:__internal_head__": 0.001}
 
 
 def _scheduler(recipe: Recipe, earlier: list[Trial]) -> TrialScheduler:
@@ -154,9 +78,13 @@ class _Proposer(OptunaSearch):
 class _Recorder(tune.Callback):
     def __init__(self, record: Record, trials: list[Trial], wanted: int, began: float) -> None:
         self.record, self.trials, self.wanted, self.began = record, trials, wanted, began
+        self.fault: StorageError | None = None  # it ends the search, and is held against no trial
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        self._add(trial, trial.last_result["error"])
+        if trial.last_result["is_fatal"]:
+            self.fault = StorageError(trial.last_result["error"])
+        else:
+            self._add(trial, trial.last_result["error"])
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         self._add(trial, "Its process was lost each time, as when a machine runs out of memory.")
@@ -172,13 +100,28 @@ class _Recorder(tune.Callback):
             search_seconds=time.monotonic() - self.began,
             error=error,
         )
-        self.record.add(trial)
+        try:
+            self.record.add(trial)
+        except StorageError as fault:  # raised from here, Tune would bury it in a traceback
+            self.fault = fault
+            return
         self.trials.append(trial)
         say(
             f"Trial {trial.number} of {self.wanted} {trial.state} after {len(history)} epochs, "
             f"{duration(trial.seconds)}: AUC {decimal(trial.auc)}, "
             f"best {decimal(ranked(self.trials)[0].auc)} ({trial.described()}) {error}".rstrip()
         )
+
+
+@dataclass
+class _UntilFault(tune.Stopper):
+    recorder: _Recorder
+
+    def __call__(self, trial_id: str, result: Result) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return self.recorder.fault is not None
 
 
 def run_trials(
@@ -190,9 +133,9 @@ def run_trials(
     began = time.monotonic() - max((trial.search_seconds for trial in earlier), default=0)
     scratch = record.folder / "running"
     scratch.remove()
-    # With several workers, Ray Train reserves their resources and the trial only directs them.
     alone = {"CPU": placement.cpus, "GPU": placement.gpus}
-    bundle = alone if placement.workers == 1 else {"memory": 1.0}
+    bundle = alone if placement.workers == 1 else DIRECTOR
+    recorder = _Recorder(record, list(earlier), recipe.search.trials, began)
     actor = tune.with_parameters(TrialActor, bench=Bench(recipe, job_for, placement, scratch))
     with warnings.catch_warnings(action="ignore"):  # Optuna's notes on experimental features
         tune.Tuner(
@@ -209,10 +152,14 @@ def run_trials(
                 name="raycxr-search",
                 storage_path=scratch.path,
                 storage_filesystem=scratch.fs,
-                callbacks=[_Recorder(record, list(earlier), recipe.search.trials, began)],
+                callbacks=[recorder],
+                stop=_UntilFault(recorder),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 failure_config=tune.FailureConfig(max_failures=RESTARTS),
                 verbose=0,
             ),
         ).fit()
-    scratch.remove()
+    with suppress(OSError):  # a stopped trial may still be at it; the next search tries again
+        scratch.remove()
+    if recorder.fault:
+        raise recorder.fault

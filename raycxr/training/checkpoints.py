@@ -2,7 +2,9 @@
 
 import io
 import time
+import uuid
 from collections.abc import Generator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
@@ -14,6 +16,7 @@ from raycxr.training.loop import Training
 
 # Quicker epochs than this share a checkpoint, which would take longer than they do.
 CHECKPOINT_EVERY_SECONDS = 1.0
+CHECKPOINT = "checkpoint.pt"
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class TrainingFolder:
 
     @property
     def checkpoint(self) -> Location:
-        return self.root / "checkpoint.pt"
+        return self.root / CHECKPOINT
 
     @property
     def weights(self) -> Location:
@@ -32,12 +35,17 @@ class TrainingFolder:
     def history_file(self) -> Location:
         return self.root / "history.json"
 
-    @property
-    def stop_file(self) -> Location:
-        return self.root / "stop"
+    def new_permit(self) -> Location:
+        """Write the file that workers train for as long as they see, and withdraw any before it."""
+        self.ask_to_stop()
+        permit = self.root / "permits" / uuid.uuid4().hex[:6]
+        permit.write_text("")
+        return permit
 
     def ask_to_stop(self) -> None:
-        self.stop_file.write_text("")
+        """This only deletes, so it works on a full disk too."""
+        with suppress(FileNotFoundError):  # another thread was quicker
+            (self.root / "permits").remove()
 
     def is_finished(self) -> bool:
         return self.weights.exists()
@@ -69,7 +77,7 @@ def train_into(folder: TrainingFolder, training: Training) -> Generator[Epoch, N
 def _save(folder: TrainingFolder, training: Training) -> None:
     state = io.BytesIO()
     torch.save(training.state(), state)
-    folder.checkpoint.write_bytes(state.getvalue())
+    folder.checkpoint.write_bytes(state.getbuffer())
     _save_history(folder, training)
 
 
