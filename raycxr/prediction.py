@@ -170,11 +170,11 @@ def _here(job: _Job, work: list[Files]) -> list[Rows]:
 
 def _on_cluster(job: _Job, work: list[Files], address: str | None) -> list[Rows]:
     from raycxr import cluster
-    from raycxr.data.parallel import map_on_actors
+    from raycxr.data.parallel import map_on_workers
 
     with cluster.connected(address) as capacity:
         placement = capacity.place_scoring(ResourceSettings(), len(work))
-        return map_on_actors(partial(_worker, job, placement.threads), work, "Images", placement)
+        return map_on_workers(partial(_worker, job, placement.threads), work, "Images", placement)
 
 
 def _worker(job: _Job, threads: int) -> Callable[[Files], Rows]:
