@@ -4,11 +4,10 @@ import time
 
 import torch
 from torch.nn import functional
-from torch.utils.flop_counter import FlopCounterMode
 
 from raycxr.data.columns import TEST, TRAIN, VALIDATION
 from raycxr.models.devices import mixed_dtype
-from raycxr.models.trunks import build_trunk
+from raycxr.models.runtime import forward_flops
 from raycxr.progress import duration
 from raycxr.recipe import Recipe
 from raycxr.resources import Capacity
@@ -50,7 +49,7 @@ def _seconds(recipe: Recipe, counts: dict[str, int], trials: int, capacity: Capa
     fitted = counts[TRAIN] + counts[VALIDATION]
     total = float(START_SECONDS * (len(recipe.sizes) + 3))
     for size in recipe.sizes:
-        forward = _forward_flops(recipe, size)
+        forward = forward_flops(model, size)
         trainings = 1 + trials * UNPRUNED_SHARE * (size == recipe.sizes[0])
         total += forward * (counts[VALIDATION] + counts[TEST]) / inference_rate
         if can_cache_features(model, training):
@@ -61,12 +60,6 @@ def _seconds(recipe: Recipe, counts: dict[str, int], trials: int, capacity: Capa
             passes = counts[TRAIN] * (1 if phase == "head" else 3) + counts[VALIDATION]
             total += trainings * epochs * passes * forward / training_rate
     return total
-
-
-def _forward_flops(recipe: Recipe, size: int) -> int:
-    with torch.device("meta"), FlopCounterMode(display=False) as counter:
-        build_trunk(recipe.model, size).eval()(torch.zeros(1, size, size))
-    return counter.get_total_flops()
 
 
 def _core_flops(dtype: torch.dtype) -> float:

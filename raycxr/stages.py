@@ -16,6 +16,7 @@ from raycxr.evaluation.text import decimal
 from raycxr.origin import first_trunk
 from raycxr.preparation import INPUT_KEYS, Preparer
 from raycxr.progress import duration, say
+from raycxr.quantising import with_int8
 from raycxr.recipe import Recipe
 from raycxr.resources import Placement
 from raycxr.run_folder import RunFolder
@@ -137,6 +138,7 @@ class Stages:
             self.cohort.outputs,
             best.pca_components,
         )
+        draft = with_int8(draft, best, self.cohort, self.run.features, self.context.capacity)
         bundle = calibrated(draft.with_changes(recipe=recipe), self.cohort, best, self.context)
         bundle.publish()
         return bundle

@@ -1,33 +1,51 @@
 """Fitting a bundle's calibration, thresholds and abstention to the validation patients."""
 
+import numpy as np
+
 from raycxr.cohort import Cohort
 from raycxr.context import Context
 from raycxr.data.columns import VALIDATION
 from raycxr.ensemble.abstention import FEWEST_IMAGES
 from raycxr.ensemble.assembly import describe_validation, fit_on
 from raycxr.ensemble.bundle import Bundle, Fit, Precision
-from raycxr.ensemble.scoring import Members, Scoring
+from raycxr.ensemble.combining import Reading, combine
+from raycxr.ensemble.gate import judge
+from raycxr.ensemble.precision import INT8_TRUNK
+from raycxr.ensemble.scoring import Scoring
 from raycxr.progress import say
 from raycxr.recipe import Recipe
 
 
 def calibrated(bundle: Bundle, cohort: Cohort, recipe: Recipe, context: Context) -> Bundle:
     rows, sensitivity = cohort.rows(VALIDATION), recipe.ensemble.sensitivity
-    fit, _ = score_and_fit(bundle, "float32", cohort, recipe, context)
+    labels = cohort.labels(rows)
+    fit, probabilities = _score_and_fit(bundle, "float32", cohort, recipe, context)
+    fits: dict[Precision, Fit] = {"float32": fit}
+    gate = None
+    if INT8_TRUNK in bundle.manifest.members[0].files:
+        reduced, changed = _score_and_fit(bundle, "int8", cohort, recipe, context)
+        gate = judge(labels.to_numpy(), (probabilities, fit.points), (changed, reduced.points))
+        say(str(gate))
+        if gate.is_passed:
+            fits["int8"] = reduced
     if fit.abstention is None:
         say(f"Validation has under {FEWEST_IMAGES} images, or few patients: no abstention check.")
     layout = cohort.store.manifest.layout
     return bundle.with_changes(
-        fits={"float32": fit},
-        validated=describe_validation(rows, cohort.labels(rows), layout, sensitivity),
+        precision="int8" if "int8" in fits else "float32",
+        fits=fits,
+        gate=gate,
+        validated=describe_validation(rows, labels, layout, sensitivity),
     )
 
 
-def score_and_fit(
+def _score_and_fit(
     bundle: Bundle, precision: Precision, cohort: Cohort, recipe: Recipe, context: Context
-) -> tuple[Fit, Members]:
-    """Return the fit for one precision, and the members' uncalibrated probabilities behind it."""
+) -> tuple[Fit, np.ndarray]:
+    """Return the fit for one precision, and the ensemble's probabilities under it."""
     rows = cohort.rows(VALIDATION)
     scoring = Scoring(bundle, precision, cohort.store, rows, context.capacity, recipe.resources)
     members, check = scoring.to_fit()
-    return fit_on(cohort.labels(rows), members, recipe.ensemble.sensitivity, check), members
+    fit = fit_on(cohort.labels(rows), members, recipe.ensemble.sensitivity, check)
+    readings = {size: Reading(it, [None] * len(rows), {}) for size, it in members.items()}
+    return fit, combine(readings, fit).ensemble

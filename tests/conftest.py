@@ -14,3 +14,23 @@ def real_data():
     if not folder.is_dir():
         pytest.skip(f"real radiographs are not at {folder}")
     return folder
+
+
+@pytest.fixture(scope="module")
+def capacity():
+    """A private cluster for one module's tests, which raycxr's functions then join."""
+    from raycxr import cluster
+
+    with cluster.connected() as found:
+        yield found
+
+
+@pytest.fixture(scope="session")
+def phantoms(tmp_path_factory):
+    """A source of 200 small phantoms. Copy it before changing it."""
+    from raycxr.data.phantoms import write_phantoms
+    from raycxr.storage import Location
+
+    folder = tmp_path_factory.mktemp("phantoms")
+    write_phantoms(Location.of(folder), 200, size=96)
+    return folder

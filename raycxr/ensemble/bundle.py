@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from raycxr.ensemble.abstention import Check
 from raycxr.ensemble.calibration import OperatingPoint
+from raycxr.ensemble.gate import Gate
 from raycxr.errors import InputError
 from raycxr.imaging.decode import PIXEL_RULE
 from raycxr.models.settings import ModelSettings
@@ -51,6 +52,7 @@ class Manifest(Settings):
     pca_components: int | None = None
     precision: Precision = "float32"  # the one to use where the machine can
     fits: dict[Precision, Fit]
+    gate: Gate | None = None  # where int8 was tried
     validated: Validated = Validated()
     weights_licence: str | None = None
     recipe: dict[str, Any] = {}  # noqa: RUF012

@@ -1,0 +1,142 @@
+"""What each training setting adds, by cross-validation over patients. Needs no Ray.
+
+    python benchmarks/levers.py --recipe thorough --size 256 "training.average_weights=0" ...
+
+Each argument is one variant: `--set` texts with spaces between them. Every fold trains for the
+recipe's full number of epochs and keeps the last, so the held-out images choose nothing.
+"""
+
+import hashlib
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from common import HERE, arguments
+from sklearn.model_selection import GroupKFold
+
+from raycxr.data.columns import IMAGE, NO_FINDING, PATIENT, PNEUMOTHORAX, findings_in
+from raycxr.data.feeds import MemoryFeed
+from raycxr.data.source import SourceSettings, read_source
+from raycxr.data.tasks import targets, task_outputs
+from raycxr.imaging.decode import read_image
+from raycxr.imaging.resize import resize
+from raycxr.metrics import auc, mean_auc
+from raycxr.models.devices import best_device
+from raycxr.models.pretrained import first_weights
+from raycxr.recipe import Recipe
+from raycxr.recipe_files import load_recipe
+from raycxr.storage import Location
+from raycxr.training.job import Examples, TrainingJob
+from raycxr.training.loop import Training
+
+FOLDS, RESAMPLES = 4, 300
+
+
+def held_out(recipe: Recipe, rows: pd.DataFrame, pixels: Path, fold: int) -> pd.DataFrame:
+    """Train without one fold, and return its probabilities, plain and for the mirror image."""
+    torch.set_num_threads(2)
+    images, size = np.load(pixels, mmap_mode="r"), recipe.sizes[0]
+    folds = GroupKFold(FOLDS, shuffle=True, random_state=0).split(rows, groups=rows[PATIENT])
+    train, test = list(folds)[fold]
+    outputs = task_outputs(recipe.task, rows)
+    others = [name for name in findings_in(rows) if name not in outputs]
+
+    def examples(part: np.ndarray) -> Examples:
+        labels, other = (targets(rows.iloc[part], it).to_numpy() for it in (outputs, others))
+        nothing = np.zeros((len(part), 3), np.float32)
+        return Examples(labels, nothing, partial(MemoryFeed, images[part]), other)
+
+    first = first_weights(recipe.model, size)
+    settings = recipe.training.model_copy(update={"patience": 10_000})
+    weights = (lambda: first.safetensors) if first else None
+    job = TrainingJob(recipe.model, settings, size, examples(train), examples(train[:8]), weights)
+    training = Training(job, best_device())
+    next(epoch for epoch in training.epochs() if epoch.is_last)
+    batches = torch.from_numpy(images[test]).to(training.device).split(32)
+    frames = {}
+    with torch.no_grad():
+        for view, change in {"plain": lambda it: it, "mirrored": lambda it: it.flip(2)}.items():
+            logits = torch.cat([training.kept.eval()(change(it), None) for it in batches])
+            frames[view] = pd.DataFrame(logits.sigmoid().cpu()[:, : len(outputs)], test, outputs)
+    del training, batches
+    torch.cuda.empty_cache()
+    return pd.concat(frames, axis=1)
+
+
+def figures(rows: pd.DataFrame, probabilities: pd.DataFrame) -> pd.Series:
+    found = {}
+    if PNEUMOTHORAX in probabilities:
+        for negatives in ("all", "normal"):
+            labels = targets(rows, [PNEUMOTHORAX], negatives)[PNEUMOTHORAX]
+            found[f"pneumothorax/{negatives}"] = auc(labels, probabilities[PNEUMOTHORAX])
+    if NO_FINDING in probabilities:
+        found["any finding"] = auc(
+            targets(rows, [NO_FINDING])[NO_FINDING], probabilities[NO_FINDING]
+        )
+    findings = findings_in(rows)
+    if set(findings) <= set(probabilities):
+        found["mean"] = mean_auc(targets(rows, findings), probabilities[findings])
+    return pd.Series(found)
+
+
+def paired(rows: pd.DataFrame, first: pd.DataFrame, second: pd.DataFrame) -> str:
+    """Give the second's figures, and its lead with a 95% interval from a bootstrap of patients."""
+    rng, patients = np.random.default_rng(0), list(rows.groupby(PATIENT).indices.values())
+    draws = []
+    for _ in range(RESAMPLES):
+        drawn = np.concatenate(
+            [patients[it] for it in rng.integers(len(patients), size=len(patients))]
+        )
+        part = rows.iloc[drawn]
+        draws.append(figures(part, second.iloc[drawn]) - figures(part, first.iloc[drawn]))
+    low, high = (pd.DataFrame(draws).quantile(it) for it in (0.025, 0.975))
+    own, lead = figures(rows, second), figures(rows, second) - figures(rows, first)
+    return "  ".join(
+        f"{name} {own[name]:.3f} {lead[name]:+.3f} ({low[name]:+.3f} to {high[name]:+.3f})"
+        for name in own.index
+    )
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("variants", nargs="*")
+    parser.add_argument("--recipe", default="thorough")
+    parser.add_argument("--set", action="append", default=[])
+    parser.add_argument("--size", type=int, default=256)
+    parser.add_argument("--cache", type=Path, default=HERE / "results" / "levers")
+    parser.add_argument("--processes", type=int, default=FOLDS if torch.cuda.is_available() else 1)
+    options = parser.parse_args()
+    source = Location.of(options.data / "nih-sample")
+    rows = read_source(source, SourceSettings()).rows
+    options.cache.mkdir(parents=True, exist_ok=True)
+
+    def pixels(size: int) -> Path:
+        file = options.cache / f"pixels-{size}.npy"
+        if not file.exists():
+            with ThreadPoolExecutor() as threads:
+                decoded = threads.map(read_image, [source / image for image in rows[IMAGE]])
+                np.save(file, np.stack([resize(it.pixels, [size])[size] for it in decoded]))
+        return file
+
+    pool = ProcessPoolExecutor(options.processes, multiprocessing.get_context("spawn"))
+    planned = []
+    for variant in ["", *options.variants]:
+        sets = [f"sizes={options.size}", *options.set, *variant.split()]
+        recipe = load_recipe(options.recipe, sets)
+        key = recipe.model_dump_json(include={"task", "sizes", "model", "training"})
+        file = options.cache / f"{hashlib.sha256(key.encode()).hexdigest()[:12]}.parquet"
+        work = partial(held_out, recipe, rows, pixels(recipe.sizes[0]))
+        planned.append((variant, file, None if file.exists() else pool.map(work, range(FOLDS))))
+    for variant, file, folds in planned:
+        if folds:
+            pd.concat(folds).sort_index().to_parquet(file)
+        first, own = (pd.read_parquet(it)["plain"] for it in (planned[0][1], file))
+        print(f"{variant or 'as it is'} [{file.stem}]\n  {paired(rows, first, own)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,48 @@
+"""The gate on reduced precision: int8 is used only where validation shows that it does no harm."""
+
+import numpy as np
+
+from raycxr.ensemble.calibration import OperatingPoint
+from raycxr.metrics import auc
+from raycxr.settings import Settings
+
+LARGEST_AUC_LOSS = 0.003
+LARGEST_CHANGED_SHARE = 0.02
+Answers = tuple[np.ndarray, dict[str, OperatingPoint]]  # calibrated (images, outputs), and points
+
+
+class Gate(Settings):
+    """Each figure is that of the finding that fares worst, or None where none can be judged."""
+
+    auc_loss: float | None
+    changed_share: float | None
+
+    @property
+    def is_passed(self) -> bool:
+        if self.auc_loss is None or self.changed_share is None:
+            return False
+        return self.auc_loss <= LARGEST_AUC_LOSS and self.changed_share <= LARGEST_CHANGED_SHARE
+
+    def __str__(self) -> str:
+        verdict = "uses int8" if self.is_passed else "uses full precision"
+        if self.auc_loss is None or self.changed_share is None:
+            return f"The bundle {verdict}: validation is too small to judge int8."
+        return (
+            f"The bundle {verdict}: on validation, int8 changes the AUC by {-self.auc_loss:+.4f} "
+            f"(it may lose {LARGEST_AUC_LOSS}) and {self.changed_share:.1%} of the calls "
+            f"(at most {LARGEST_CHANGED_SHARE:.0%} may change)."
+        )
+
+
+def judge(labels: np.ndarray, full: Answers, reduced: Answers) -> Gate:
+    """Compare two precisions on the same images, each at its own thresholds."""
+    losses, changes = [], []
+    for column, name in enumerate(full[1]):
+        before, after = (auc(labels[:, column], it[0][:, column]) for it in (full, reduced))
+        if before is not None and after is not None:
+            losses.append(before - after)
+        thresholds = [it[1][name].threshold for it in (full, reduced)]
+        if None not in thresholds:
+            was, now = full[0][:, column] >= thresholds[0], reduced[0][:, column] >= thresholds[1]
+            changes.append(float((was != now).mean()))
+    return Gate(auc_loss=max(losses, default=None), changed_share=max(changes, default=None))

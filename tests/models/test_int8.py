@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import load, save
+
+from raycxr import InputError
+from raycxr.data.phantoms import phantom
+from raycxr.models.int8 import load_int8, quantise
+from raycxr.models.openvino_runtime import OpenVinoRuntime, to_graph
+from raycxr.models.runtime import TorchRuntime, in_int8
+from raycxr.models.settings import ModelSettings
+from raycxr.models.trunks import build_trunk
+
+IMAGES = np.stack([phantom(seed, 64, ["Mass"] * (seed % 2)).pixels for seed in range(40)])
+needs_vnni = pytest.mark.skipif(
+    not torch.cpu._is_vnni_supported(), reason="other CPUs may saturate in int8"
+)
+
+
+def trunk_of(architecture):
+    torch.manual_seed(0)
+    return build_trunk(ModelSettings(architecture=architecture), 64).eval()
+
+
+@pytest.fixture(scope="module")
+def quantised():
+    return quantise(trunk_of("cnn"), IMAGES[:32])
+
+
+@pytest.mark.parametrize("architecture", ["test_resnet", "test_vit"])
+def test_openvino_gives_the_numbers_of_pytorch(architecture):
+    trunk = trunk_of(architecture)
+    maps = OpenVinoRuntime(to_graph(trunk, 64))(IMAGES[:3])
+    torch.testing.assert_close(maps, TorchRuntime(trunk)(IMAGES[:3]).cpu(), atol=1e-4, rtol=1e-4)
+
+
+@needs_vnni
+def test_int8_stays_near_full_precision_on_other_images(quantised):
+    exact = TorchRuntime(trunk_of("cnn"))(IMAGES[32:]).cpu()
+    error = load_int8(quantised)(IMAGES[32:]) - exact
+    assert 0 < error.norm() < 0.02 * exact.norm()
+
+
+@needs_vnni
+def test_a_machine_that_gives_other_numbers_is_refused(quantised):
+    parts = load(quantised)
+    elsewhere = save({**parts, "exact": parts["exact"] * 1.1})
+    assert load_int8(elsewhere) is None
+    with pytest.raises(InputError, match="float32"):
+        in_int8(elsewhere)
+
+
+def test_a_transformer_has_no_int8_form():
+    assert quantise(trunk_of("test_vit"), IMAGES[:8]) is None

@@ -1,0 +1,137 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import log_loss, roc_auc_score
+
+from raycxr.training.augmentation import augment, mix, oversampling_copies
+from raycxr.training.loop import DivergedError, Training
+from raycxr.training.loss import best_constant_logits, positive_weights, summed_loss
+from raycxr.training.settings import AugmentationSettings
+from tests import toys
+
+NAN = float("nan")
+TWO_PHASES = {**toys.SMALL_BACKBONE, "weights": "given", "dropout": 0.2}
+
+
+def test_the_loss_is_the_formula_with_the_term_for_negatives():
+    labels = torch.tensor([[1.0, 1], [0, 1], [0, NAN], [0, 0]])
+    logits = torch.tensor([[0.5, -1], [1, 2], [-2, 9], [0, 0.3]], requires_grad=True)
+    weights = positive_weights(labels, 0.5)
+    assert weights.tolist() == pytest.approx([math.sqrt(4 / 1), math.sqrt(3 / 2)])
+    losses = summed_loss(logits, labels, weights)
+    for column, rows in enumerate([[0, 1, 2, 3], [0, 1, 3]]):
+        y, p = labels[rows, column].numpy(), logits.detach()[rows, column].sigmoid().numpy()
+        each = np.where(y == 1, weights[column], 1)
+        assert losses[column].item() == pytest.approx(
+            log_loss(y, p, sample_weight=each) * each.sum()
+        )
+    losses.sum().backward()
+    assert logits.grad[2, 1] == 0
+
+
+def test_the_first_logits_are_the_best_for_a_blind_model():
+    labels = (torch.arange(10_000) % 10 == 0).float()[:, None]
+    weights = positive_weights(labels, 1)
+    logit = best_constant_logits(labels, weights).requires_grad_()
+    summed_loss(logit.expand(10_000, 1), labels, weights).backward()
+    assert abs(logit.grad) < 10
+
+
+def test_training_stops_early_and_ends_with_the_best_weights():
+    job = toys.job(epochs=30, patience=2, monitor="loss", learning_rate=0.02)
+    job = replace(job, validation=replace(job.validation, labels=1 - job.validation.labels))
+    training = toys.trained(job)
+    losses = [epoch.validation_loss for epoch in training.history]
+    assert len(losses) == np.argmin(losses) + 3 < 30
+    images = torch.from_numpy(job.validation.open_feed().examples)
+    scores = training.network.eval()(images, None).sigmoid().detach().numpy()
+    assert log_loss(job.validation.labels, scores) == pytest.approx(min(losses), rel=1e-4)
+    best = training.history[np.argmin(losses)]
+    assert roc_auc_score(job.validation.labels, scores) == pytest.approx(best.validation_auc)
+
+
+def test_the_trunk_stays_as_it_is_until_the_head_has_had_its_epochs():
+    training = Training(toys.job(TWO_PHASES, head_epochs=2, epochs=1), torch.device("cpu"))
+    first = {name: it.clone() for name, it in training.network.trunk.state_dict().items()}
+    moved = [
+        (epoch.phase, toys.largest_difference(first, training.network.trunk.state_dict()) > 0)
+        for epoch in training.epochs()
+    ]
+    assert moved == [("head", False), ("head", False), ("all", True)]
+
+
+@pytest.mark.parametrize("stop_after", [1, 2])
+def test_a_resumed_training_ends_with_the_same_weights(stop_after):
+    random = {"augmentation": {"flip": True, "crop": 0.1}, "mixup": 0.2, "oversample": 0.5}
+    extras = {"schedule": "cosine", "average_weights": 1, "auxiliary_weight": 1}
+    job = toys.job(TWO_PHASES, head_epochs=1, monitor="loss", **random, **extras)
+    first, second = (Training(job, torch.device("cpu")) for _ in range(2))
+    next(epoch for epoch in first.epochs() if epoch.epoch == stop_after)
+    second.restore(first.state())
+    list(second.epochs())
+    whole = toys.trained(job)
+    assert toys.largest_difference(second.kept.state_dict(), whole.kept.state_dict()) == 0
+    assert whole.network.head.output.bias.shape == (1,)
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "adamw", "rmsprop"])
+def test_each_optimiser_learns(optimizer):
+    history = toys.trained(toys.job(optimizer=optimizer, learning_rate=0.01, epochs=5)).history
+    assert history[-1].train_loss < history[0].train_loss / 2
+    assert history[-1].validation_auc == 1
+
+
+def test_the_head_can_learn_from_demographics_alone():
+    def told(examples):
+        noise = np.random.default_rng(0).integers(0, 256, (len(examples.labels), 32, 32), np.uint8)
+        fields = np.repeat(examples.labels * 2 - 1, 3, axis=1)
+        return replace(examples, demographics=fields, open_feed=lambda: toys.MemoryFeed(noise))
+
+    job = toys.job({**toys.SMALL_CNN, "demographics": True}, learning_rate=0.01)
+    job = replace(job, train=told(job.train), validation=told(job.validation))
+    assert toys.trained(job).history[-1].validation_auc == 1
+
+
+def test_a_loss_that_is_no_number_is_an_error():
+    with pytest.raises(DivergedError, match="learning_rate"):
+        toys.trained(toys.job(learning_rate=1e30))
+
+
+def test_a_flip_is_a_mirror_image_or_nothing():
+    torch.manual_seed(0)
+    images = torch.randint(0, 256, (40, 16, 16), dtype=torch.uint8)
+    changed = augment(images, AugmentationSettings(flip=True)).round()
+    mirrored, same = ((changed == it).flatten(1).all(dim=1) for it in (images.flip(2), images))
+    assert (mirrored ^ same).all()
+    assert 10 < mirrored.sum() < 30
+
+
+def test_moves_stay_within_their_limits_and_do_not_rotate():
+    torch.manual_seed(0)
+    images = torch.zeros(300, 64, 64, dtype=torch.uint8)
+    images[:, 24:40, 16:48] = 255
+    moved = augment(images, AugmentationSettings(rescale=0.125, crop=0.125)) / 255
+    columns, rows = moved.amax(dim=1), moved.amax(dim=2)
+    torch.testing.assert_close(moved, rows[:, :, None] * columns[:, None], atol=1e-4, rtol=0)
+    scale = columns.sum(dim=1) / 32
+    shift = ((columns * torch.arange(64)).sum(dim=1) / columns.sum(dim=1) - 31.5) / scale / 64
+    assert [scale.min(), scale.max()] == pytest.approx([0.875, 1.125], abs=0.01)
+    assert [shift.min(), shift.max()] == pytest.approx([-0.0625, 0.0625], abs=0.003)
+
+
+def test_mixup_blends_labels_as_it_blends_pixels():
+    labels = torch.tensor([[1.0, NAN], [0, 1], [1, 0], [0, 0]])
+    pixels = (labels[:, :1, None] * 255).byte().expand(4, 2, 2)
+    mixed_pixels, mixed = mix([pixels, labels], 1.0)
+    torch.testing.assert_close(mixed_pixels[:, 0, 0] / 255, mixed[:, 0])
+    assert mixed[:, 1].isnan().tolist() == [True, True, False, False]
+
+
+def test_oversampling_lifts_only_rare_findings():
+    labels = np.zeros((100, 2))
+    labels[:4, 0], labels[50:, 1] = 1, 1
+    assert oversampling_copies(labels, 0.2).tolist() == [5] * 4 + [1] * 96
+    assert oversampling_copies(labels, 0).tolist() == [1] * 100
