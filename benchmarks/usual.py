@@ -86,3 +86,13 @@ def epoch(
         optimizer.step()
         total += loss.detach()
     return total.item()
+
+
+@torch.no_grad()
+def predictions(
+    model: nn.Module, batches: Iterable[tuple[torch.Tensor, torch.Tensor]]
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the labels and the logits."""
+    model.eval()
+    labels, logits = zip(*((labels, model(images)) for images, labels in batches), strict=True)
+    return torch.cat(labels), torch.cat(logits)

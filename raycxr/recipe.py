@@ -50,10 +50,10 @@ Dimension = Annotated[
 
 class SearchSettings(Settings):
     space: dict[str, Dimension] = {}  # noqa: RUF012 - pydantic copies defaults
-    trials: int = Field(20, ge=0, le=100_000)
-    minutes: float | None = Field(None, gt=0)  # no trial starts after this long
+    trials: int = Field(default=20, ge=0, le=100_000)
+    minutes: float | None = Field(default=None, gt=0)  # no trial starts after this long
     prune: bool = True
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
 
     @property
     def is_on(self) -> bool:
@@ -65,8 +65,10 @@ class Recipe(Settings):
     description: str = ""
     task: str | Annotated[list[str], Field(min_length=1)] = "pneumothorax"
     negatives: Negatives = "all"
-    sizes: list[Annotated[int, Field(ge=16, le=1024)]] = Field([256, 384, 512], min_length=1)
-    pca_components: int | None = Field(None, ge=1)
+    sizes: list[Annotated[int, Field(ge=16, le=1024)]] = Field(
+        default=[256, 384, 512], min_length=1
+    )
+    pca_components: int | None = Field(default=None, ge=1)
     start_from: str | None = None  # a bundle to fine-tune
     source: SourceSettings = SourceSettings()
     split: SplitSettings = SplitSettings()

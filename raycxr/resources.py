@@ -17,11 +17,11 @@ SMALLEST_WORKER_BATCH = 16  # by default; BatchNorm suffers below it
 class ResourceSettings(Settings):
     """What is left unset is taken from the cluster."""
 
-    workers: int | None = Field(None, ge=1)
-    trial_workers: int = Field(1, ge=1)
-    concurrent_trials: int | None = Field(None, ge=1)
-    gpus_per_worker: float | None = Field(None, ge=0, le=1)
-    cpus_per_worker: float | None = Field(None, gt=0)
+    workers: int | None = Field(default=None, ge=1)
+    trial_workers: int = Field(default=1, ge=1)
+    concurrent_trials: int | None = Field(default=None, ge=1)
+    gpus_per_worker: float | None = Field(default=None, ge=0, le=1)
+    cpus_per_worker: float | None = Field(default=None, gt=0)
 
     @model_validator(mode="after")
     def _workers_do_not_share_a_gpu(self) -> Self:

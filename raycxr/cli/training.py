@@ -3,7 +3,7 @@
 import shlex
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -53,6 +53,29 @@ def search(
 
     trials = raycxr.run_search(data, out, recipe, o.overrides(sets, labels), address=address)
     print(trials_table(trials) if trials else "The recipe has nothing to search.")
+
+
+@app.command()
+def compare_architectures(
+    data: o.Data,
+    out: o.Out,
+    architecture: Annotated[
+        list[str] | None,
+        typer.Option(help="May be repeated. Default: cnn, ResNet-50, DenseNet-121, ConvNeXt-T."),
+    ] = None,
+    recipe: o.RecipeName = None,
+    sets: o.Set = None,
+    labels: o.Labels = None,
+    address: o.Address = None,
+) -> None:
+    """A run for each architecture, and the choice among them on validation."""
+    from raycxr.architectures import ARCHITECTURES
+
+    names, overrides = architecture or ARCHITECTURES, o.overrides(sets, labels)
+    choice = raycxr.compare_architectures(
+        data, out, recipe, overrides, architectures=names, address=address
+    )
+    print(choice.summary())
 
 
 @app.command()

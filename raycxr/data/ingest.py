@@ -12,7 +12,7 @@ import pyarrow as pa
 import ray
 
 from raycxr.data.boxes import read_boxes
-from raycxr.data.columns import IMAGE, PIXEL_HASH
+from raycxr.data.columns import IMAGE, PIXEL_HASH, findings_in
 from raycxr.data.feeds import cut
 from raycxr.data.parallel import map_pieces, plain_errors, tables
 from raycxr.data.phantoms import MARKER
@@ -120,6 +120,7 @@ class Ingest:
         index = complete_rows(rows, [it.tags for it in kept])
         index[PIXEL_HASH] = [it.pixel_hash for it in kept]
         rejected = self._rejected(outcomes)
+        say(f"Findings: {', '.join(findings_in(index))}")
         for reason, names in rejected.groupby("reason")[IMAGE]:
             say(f"Left out, {reason}: {len(names):,} ({some_of(list(names))})")
         for note, count in self.catalogue.notes.items():

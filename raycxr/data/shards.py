@@ -65,7 +65,8 @@ def write_shard(
         for size in sizes
     }
     pixels = {size: np.empty((len(images), width), np.uint8) for size, width in widths.items()}
-    outcomes, kept = [], []
+    outcomes: list[Outcome] = []
+    kept: list[str] = []
     for image in images:
         try:
             radiograph = read_image(source / image)
@@ -75,7 +76,7 @@ def write_shard(
         for size, square in resize(radiograph.pixels, sizes).items():
             stored = pca.compress(square, pca_components) if pca_components else square
             pixels[size][len(kept)] = stored.ravel()
-        digest = hashlib.sha256(np.ascontiguousarray(radiograph.pixels)).hexdigest()[:32]
+        digest = hashlib.sha256(np.ascontiguousarray(radiograph.pixels).data).hexdigest()[:32]
         outcomes.append(Outcome(image, digest, radiograph.tags))
         kept.append(image)
     columns = {pixel_column(size): to_column(rows[: len(kept)]) for size, rows in pixels.items()}

@@ -1,6 +1,7 @@
 """The head turns feature maps, and optionally age, sex and view, into one logit an output."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +18,7 @@ def pool(maps: Tensor, pooling: Pooling) -> Tensor:
     if pooling == "flatten":
         return maps.permute(0, 2, 3, 1).flatten(1).float()
     maps = maps.float()
+    reductions: dict[str, Callable[..., Tensor]]
     reductions = {"average": torch.mean, "max": torch.amax, "log-sum-exp": _log_mean_exp}
     return torch.cat([reductions[name](maps, (2, 3)) for name in pooling.split("+")], dim=1)
 

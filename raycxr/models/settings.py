@@ -14,13 +14,13 @@ class ModelSettings(Settings):
     architecture: str = "resnet50.tv_in1k"
     weights: str = "pretrained"  # or "random", or the path of a file
     finetune_stages: NonNegativeInt | Literal["all"] = "all"
-    feature_stages: int = Field(1, ge=1, le=4)
-    conv_layers: int = Field(3, ge=1, le=9)
-    filters: int = Field(32, ge=1, le=1024)
+    feature_stages: int = Field(default=1, ge=1, le=4)
+    conv_layers: int = Field(default=3, ge=1, le=9)
+    filters: int = Field(default=32, ge=1, le=1024)
     pooling: Pooling = "average"
-    dense_layers: int = Field(0, ge=0, le=8)
-    dense_size: int = Field(128, ge=1, le=8192)
-    dropout: float = Field(0.0, ge=0, lt=1)
+    dense_layers: int = Field(default=0, ge=0, le=8)
+    dense_size: int = Field(default=128, ge=1, le=8192)
+    dropout: float = Field(default=0.0, ge=0, lt=1)
     demographics: bool = False
 
     @model_validator(mode="after")

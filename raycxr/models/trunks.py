@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from statistics import fmean
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -72,10 +73,10 @@ class Backbone(Trunk):
             self.input_size = options["img_size"] = patch * round(size / patch)
         self.model: Any = timm.create_model(name, **options, **loading)
         self.feature_stages = settings.feature_stages
-        self.mean = sum(self.model.pretrained_cfg["mean"]) / len(self.model.pretrained_cfg["mean"])
-        self.std = sum(self.model.pretrained_cfg["std"]) / len(self.model.pretrained_cfg["std"])
+        trained_with = cast(dict[str, Any], self.model.pretrained_cfg)
+        self.mean, self.std = fmean(trained_with["mean"]), fmean(trained_with["std"])
         if settings.weights == "pretrained":
-            self.licence = self.model.pretrained_cfg.get("license")
+            self.licence = trained_with.get("license")
 
     def maps(self, images: Tensor) -> Tensor:
         if images.shape[-1] != self.input_size:

@@ -11,11 +11,11 @@ class AugmentationSettings(Settings):
     """Each number is the largest change, either way."""
 
     flip: bool = False
-    rescale: float = Field(0.0, ge=0, le=0.5)
-    crop: float = Field(0.0, ge=0, le=0.5)
-    rotation: float = Field(0.0, ge=0, le=45)
-    intensity: float = Field(0.0, ge=0, le=1)
-    contrast: float = Field(0.0, ge=0, le=1)
+    rescale: float = Field(default=0.0, ge=0, le=0.5)
+    crop: float = Field(default=0.0, ge=0, le=0.5)
+    rotation: float = Field(default=0.0, ge=0, le=45)
+    intensity: float = Field(default=0.0, ge=0, le=1)
+    contrast: float = Field(default=0.0, ge=0, le=1)
 
     @property
     def moves_pixels(self) -> bool:
@@ -27,25 +27,25 @@ class AugmentationSettings(Settings):
 
 
 class TrainingSettings(Settings):
-    epochs: int = Field(10, ge=1, le=10_000)
-    head_epochs: int = Field(0, ge=0, le=10_000)
-    patience: int = Field(3, ge=1)
+    epochs: int = Field(default=10, ge=1, le=10_000)
+    head_epochs: int = Field(default=0, ge=0, le=10_000)
+    patience: int = Field(default=3, ge=1)
     monitor: Literal["auc", "loss"] = "auc"
-    batch_size: int = Field(32, ge=2, le=65_536)
+    batch_size: int = Field(default=32, ge=2, le=65_536)
     optimizer: Literal["adam", "adamw", "rmsprop"] = "adamw"
-    learning_rate: float = Field(1e-3, gt=0)
-    head_rate_scale: float = Field(1.0, gt=0)
-    stage_rate_decay: float = Field(1.0, gt=0, le=1)
-    weight_decay: float = Field(0.0, ge=0)
+    learning_rate: float = Field(default=1e-3, gt=0)
+    head_rate_scale: float = Field(default=1.0, gt=0)
+    stage_rate_decay: float = Field(default=1.0, gt=0, le=1)
+    weight_decay: float = Field(default=0.0, ge=0)
     schedule: Literal["constant", "cosine"] = "constant"
-    rate_decay: float = Field(0.0, ge=0)
-    class_weight_scale: float = Field(0.0, ge=0, le=2)
+    rate_decay: float = Field(default=0.0, ge=0)
+    class_weight_scale: float = Field(default=0.0, ge=0, le=2)
     augmentation: AugmentationSettings = AugmentationSettings()
-    mixup: float = Field(0.0, ge=0)
-    oversample: float = Field(0.0, ge=0, le=0.5)
-    auxiliary_weight: float = Field(0.0, ge=0)
-    average_weights: float = Field(0.0, ge=0)
+    mixup: float = Field(default=0.0, ge=0)
+    oversample: float = Field(default=0.0, ge=0, le=0.5)
+    auxiliary_weight: float = Field(default=0.0, ge=0)
+    average_weights: float = Field(default=0.0, ge=0)
     freeze_batchnorm: bool = False
     precision: Literal["auto", "float32"] = "auto"
     compile: Literal["auto"] | bool = "auto"
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
