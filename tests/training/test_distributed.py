@@ -37,7 +37,7 @@ def test_two_workers_reach_the_weights_of_one_across_the_unfreezing(job, by_work
     (history, one), (_, two) = by_workers.values()
     assert [epoch.phase for epoch in history if epoch.is_best][-1] == "all"
     first = Training(job, torch.device("cpu")).network.state_dict()
-    stem = "trunk.model.conv1.weight"
+    stem = next(iter(first))
     assert (one[stem] - first[stem]).abs().max() > 1e-3
     assert toys.largest_difference(one, two) < 1e-4
 
