@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from raycxr.errors import InputError
 
 if TYPE_CHECKING:
+    from raycxr.architectures import compare_architectures
     from raycxr.data_sets import export, ingest, inspect
     from raycxr.demonstration import demo
     from raycxr.evaluation.report import Report
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from raycxr.recipe_files import load_recipe
     from raycxr.results import compare, score
     from raycxr.server import serve
+    from raycxr.watching.servers import dashboard
 
 # Imported on first use: most of them bring in torch or Ray, which take seconds.
 _HOMES = {
@@ -23,6 +25,8 @@ _HOMES = {
     "Report": "evaluation.report",
     "calibrate": "other_data",
     "compare": "results",
+    "compare_architectures": "architectures",
+    "dashboard": "watching.servers",
     "demo": "demonstration",
     "evaluate": "other_data",
     "export": "data_sets",
@@ -42,6 +46,8 @@ __all__ = [
     "Report",
     "calibrate",
     "compare",
+    "compare_architectures",
+    "dashboard",
     "demo",
     "evaluate",
     "export",

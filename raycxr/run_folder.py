@@ -35,6 +35,10 @@ class RunFolder:
         return self.root / "features"
 
     @property
+    def members(self) -> Location:
+        return self.root / "members"
+
+    @property
     def bundle(self) -> Location:
         return self.root / "bundle"
 
@@ -45,14 +49,13 @@ class RunFolder:
     def member(self, size: int, recipe: Recipe) -> TrainingFolder:
         """A longer search may find other settings, whose members get folders of their own."""
         settings = recipe.model_dump(mode="json", include={"model", "training", "pca_components"})
-        return TrainingFolder(self.root / "members" / fingerprint(settings)[:8] / f"{size}px")
+        return TrainingFolder(self.members / fingerprint(settings)[:8] / f"{size}px")
 
     def remove_checkpoints(self) -> None:
         """Those that outlast the members' training are of settings since beaten."""
-        members = self.root / "members"
-        for name in members.files():
+        for name in self.members.files():
             if name.endswith(CHECKPOINT):
-                (members / name).remove()
+                (self.members / name).remove()
 
     def saved_recipe(self) -> Recipe | None:
         file = self.root / "recipe.yaml"
@@ -67,7 +70,7 @@ class RunFolder:
     def has_results(self) -> bool:
         """Until it has, a run that stopped on a mistake may start again with the mistake mended."""
         kept = (".safetensors", CHECKPOINT)
-        files = [*(self.root / "members").files(), *self.bundle.files()]
+        files = [*self.members.files(), *self.bundle.files()]
         has_weights = any(name.endswith(kept) for name in files)
         return has_weights or any(trial.state != "failed" for trial in self.search.trials())
 

@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import typer
 
-from raycxr.cli import data, results, serving, training
+from raycxr.cli import dashboard, data, results, serving, training
 from raycxr.errors import InputError
 
 app = typer.Typer(
@@ -14,7 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (training, serving, data, results):
+for commands in (training, serving, data, results, dashboard):
     app.add_typer(commands.app)
 
 

@@ -36,7 +36,7 @@ def _map(
     context.enable_progress_bars = context.print_on_execution_start = False
     numbers = ray.data.from_items(list(range(count)), override_num_blocks=count)
     numbers.set_name(name)
-    return numbers.map_batches(blocks, batch_size=None, **options)
+    return numbers.map_batches(blocks, batch_size=1, **options)
 
 
 def map_pieces(work: Callable[[int], pa.Table], count: int, name: str, **options: Any) -> Dataset:

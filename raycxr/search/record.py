@@ -8,7 +8,7 @@ from typing import Literal
 
 import optuna
 from optuna.storages import InMemoryStorage
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
 
 from raycxr.errors import InputError
 from raycxr.evaluation.text import decimal, table
@@ -53,9 +53,14 @@ def _short(value: Value) -> str:
 class Record:
     folder: Location
 
-    def trials(self) -> list[Trial]:
+    @property
+    def running(self) -> Location:
+        """The unfinished trials' checkpoints, and Ray Tune's own files."""
+        return self.folder / "running"
+
+    def trials(self, after: int = 0) -> list[Trial]:
         files = self.folder / "trials"
-        return [Trial(**(files / name).read_json()) for name in files.files()]
+        return [Trial(**(files / name).read_json()) for name in list(files.files())[after:]]
 
     def add(self, trial: Trial) -> None:
         (self.folder / "trials" / f"{trial.number:05d}.json").write_json(trial.model_dump())
@@ -94,18 +99,20 @@ def rebuild_study(
 ) -> optuna.Study:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(storage=storage, study_name=STUDY, direction="maximize")
-    space = distributions(recipe)
-    study.add_trials(
-        optuna.trial.create_trial(
-            state=_STATES[trial.state],
-            value=trial.auc,
-            params=trial.settings,
-            distributions=space,
-            intermediate_values=dict(enumerate(best_so_far(trial.history), start=1)),
-        )
-        for trial in trials
-    )
+    study.add_trials(as_optuna(trial, recipe) for trial in trials)
     return study
+
+
+def as_optuna(trial: Trial, recipe: Recipe) -> FrozenTrial:
+    return optuna.trial.create_trial(
+        state=_STATES[trial.state],
+        value=trial.auc,
+        params=trial.settings,
+        distributions=distributions(recipe),
+        intermediate_values=dict(enumerate(best_so_far(trial.history), start=1)),
+        # Optuna counts from 0, and raycxr from 1.
+        user_attrs={"trial": trial.number, "seconds": round(trial.seconds), "error": trial.error},
+    )
 
 
 def importance(trials: Sequence[Trial], recipe: Recipe) -> dict[str, float]:

@@ -131,7 +131,7 @@ def run_trials(
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # failures go into the record
     earlier = record.trials()
     began = time.monotonic() - max((trial.search_seconds for trial in earlier), default=0)
-    scratch = record.folder / "running"
+    scratch = record.running
     scratch.remove()
     alone = {"CPU": placement.cpus, "GPU": placement.gpus}
     bundle = alone if placement.workers == 1 else DIRECTOR

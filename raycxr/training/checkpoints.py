@@ -16,7 +16,7 @@ from raycxr.training.loop import Training
 
 # Quicker epochs than this share a checkpoint, which would take longer than they do.
 CHECKPOINT_EVERY_SECONDS = 1.0
-CHECKPOINT = "checkpoint.pt"
+CHECKPOINT, HISTORY = "checkpoint.pt", "history.json"
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class TrainingFolder:
 
     @property
     def history_file(self) -> Location:
-        return self.root / "history.json"
+        return self.root / HISTORY
 
     def new_permit(self) -> Location:
         """Write the file that workers train for as long as they see, and withdraw any before it."""

@@ -12,11 +12,12 @@ from typing import Any
 import ray.train
 import torch
 from ray.train import RunConfig, ScalingConfig, WorkerGroupError
-from ray.train.torch import TorchConfig, get_device
+from ray.train.torch import TorchConfig
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from raycxr.errors import InputError
+from raycxr.models.devices import best_device
 from raycxr.progress import say
 from raycxr.resources import Placement
 from raycxr.storage import Location, StorageError
@@ -161,7 +162,7 @@ def _work(job: TrainingJob, folder: TrainingFolder, permit: Location, threads: i
                     raise _Stopped
 
     try:
-        training = Training(job, get_device())
+        training = Training(job, best_device())  # Ray Train has made its GPU the current one
         training.before_step = stop_if_asked
         *_, last = train_into(folder, training)
     except torch.OutOfMemoryError:

@@ -1,0 +1,1 @@
+"""TensorBoard and Optuna Dashboard on a run, live or finished."""
