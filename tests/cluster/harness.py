@@ -117,7 +117,9 @@ def several_nodes(*workers, **head):
         cluster = Cluster()
         try:
             cluster.add_node(**{"num_cpus": 0, "include_dashboard": False, **small, **head})
-            yield cluster, [cluster.add_node(**small, **worker) for worker in workers]
+            # As on machines of their own, the nodes do not share their copies of a job's code.
+            own = [{**it, "runtime_env_dir_name": f"code{n}"} for n, it in enumerate(workers)]
+            yield cluster, [cluster.add_node(**small, **worker) for worker in own]
         finally:
             ray.shutdown()
             cluster.shutdown()

@@ -45,6 +45,7 @@ def get(url, **query):
     return httpx.get(url, params=query, trust_env=False, timeout=60).json()
 
 
+@pytest.mark.slow
 def test_both_dashboards_follow_a_live_run_on_loopback(run):
     def train_member_to(*aucs):
         file = run.members / "abc/32px/history.json"
