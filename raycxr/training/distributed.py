@@ -12,7 +12,6 @@ from typing import Any
 import ray.train
 import torch
 from ray.train import RunConfig, ScalingConfig, WorkerGroupError
-from ray.train.torch import TorchConfig
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
@@ -24,6 +23,7 @@ from raycxr.storage import Location, StorageError
 from raycxr.training.checkpoints import TrainingFolder, train_into
 from raycxr.training.job import Epoch, TrainingJob
 from raycxr.training.loop import Training
+from raycxr.training.rendezvous import Rendezvous
 
 POLL_SECONDS = 0.5
 PERMIT_CHECK_SECONDS = 2.0
@@ -48,6 +48,7 @@ def train_distributed(
                 yield from history[seen:]
                 seen = max(seen, len(history))
             fitted.result()
+            break
         except GeneratorExit:
             folder.ask_to_stop()
             wait([fitted])
@@ -115,7 +116,7 @@ def _trainer(
     return _Trainer(
         # In a closure, and with no process group for one worker, the controller needs no torch.
         lambda: work(),
-        backend_config=TorchConfig() if workers > 1 else None,
+        backend_config=Rendezvous() if workers > 1 else None,
         scaling_config=ScalingConfig(
             # The batch is global, so a run that has lost a node may go on with the workers left.
             num_workers=(1, workers) if is_restart and workers > 1 else workers,
