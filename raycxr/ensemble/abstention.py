@@ -37,7 +37,10 @@ ALTERED_IMAGES = 32
 _MOST_COMPONENTS, _IMAGES_A_COMPONENT = 16, 10
 _FOLDS = 5
 _KEPT_SHARE = 0.995
-_NAMING_REACH = 1.25  # times the limit; further from an alteration, an image is just unfamiliar
+_WIDEST_LIMIT = 3  # times the median distance, or one odd validation image would let all in
+# An image is named as altered within this many limits of the altered copies, or within this share
+# of their own distance from the sound images. Further away, it is just unfamiliar.
+_NAMING_LIMITS, _NAMING_SHARE = 1.25, 0.6
 
 
 class Check(Settings):
@@ -56,12 +59,14 @@ class Check(Settings):
         centres = arrays.pop("centres")
         points = _Whitening(**arrays)(descriptions)
         usual, altered = _length(points), _length(points[:, np.newaxis] - centres)
+        reaches = np.maximum(_NAMING_LIMITS * self.limit, _NAMING_SHARE * _length(centres))
         reasons: list[str | None] = []
         for distance, distances in zip(usual, altered, strict=True):
-            if distance <= min(self.limit, distances.min()):
+            nearest = distances.argmin()
+            if distance <= min(self.limit, distances[nearest]):
                 reasons.append(None)
-            elif distances.min() < min(distance, _NAMING_REACH * self.limit):
-                reasons.append(REASONS[list(ALTERATIONS)[distances.argmin()]])
+            elif distances[nearest] < min(distance, reaches[nearest]):
+                reasons.append(REASONS[list(ALTERATIONS)[nearest]])
             else:
                 reasons.append(UNFAMILIAR)
         return reasons
@@ -108,7 +113,8 @@ def fit_check(
         return None
     # An image lies nearer to statistics that it helped to make, so each is judged by the others'.
     folds = [numbers % _FOLDS == fold for fold in range(_FOLDS)]
-    distances = [_length(_Whitening.of(descriptions[~it])(descriptions[it])) for it in folds]
+    parts = [_length(_Whitening.of(descriptions[~it])(descriptions[it])) for it in folds]
+    median, furthest = np.quantile(np.concatenate(parts), [0.5, _KEPT_SHARE])
     whiten = _Whitening.of(descriptions)
     centres = np.stack([whiten(altered[name]).mean(axis=0) for name in ALTERATIONS])
     arrays = {**vars(whiten), "centres": centres}
@@ -116,6 +122,6 @@ def fit_check(
     return Check(
         size=size,
         images=len(descriptions),
-        limit=np.quantile(np.concatenate(distances), _KEPT_SHARE),
+        limit=min(furthest, _WIDEST_LIMIT * median),
         statistics=base64.b64encode(packed).decode(),
     )

@@ -42,10 +42,7 @@ class LoadedMember:
         features = pool(maps, self.pooling).cpu().requires_grad_(bool(explain))
         with torch.enable_grad():
             logits = self.head(features, torch.tensor(demographics))
-            slopes = {
-                output: torch.autograd.grad(logits[:, output].sum(), features, retain_graph=True)[0]
-                for output in explain
-            }
+            slopes = {output: _slopes(logits[:, output], features) for output in explain}
         return Reading(
             probabilities=expit(logits.detach().double().numpy()),
             doubts=self.check.reasons(describe(maps)) if self.check else [None] * len(maps),
@@ -62,6 +59,13 @@ class LoadedMember:
         weights = slopes.view(images, -1, channels).sum(dim=1)  # over the kinds of pooling
         weighed = cells.reshape(images, rows * columns, channels) @ weights.unsqueeze(2)
         return weighed.view(images, rows, columns).cpu().numpy()
+
+
+def _slopes(logits: Tensor, features: Tensor) -> Tensor:
+    # `autograd.grad` fails under the global hooks of another thread that is loading a trunk.
+    features.grad = torch.zeros_like(features)
+    logits.sum().backward(retain_graph=True, inputs=[features])
+    return features.grad
 
 
 def describe(maps: Tensor) -> np.ndarray:

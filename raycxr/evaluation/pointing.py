@@ -36,7 +36,7 @@ def pointing(scored: Scored) -> dict[str, Json]:
 
 
 def _is_inside(points: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    return ((edges[:, :2] <= points) & (points <= edges[:, 2:])).all(axis=1)
+    return np.all((edges[:, :2] <= points) & (points <= edges[:, 2:]), axis=1)
 
 
 def _rates(hits: pd.DataFrame) -> Json:

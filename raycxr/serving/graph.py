@@ -141,5 +141,5 @@ class _Gateway:
 
 
 def proxy_address() -> tuple[str, int]:
-    options = serve.context._get_global_client().http_config
-    return options.host, options.port
+    client: Any = serve.context._get_global_client()
+    return client.http_config.host, client.http_config.port

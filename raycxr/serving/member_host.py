@@ -1,11 +1,12 @@
 """The deployment that runs one member, of whichever bundle a call names."""
 
 import asyncio
+import time
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -28,6 +29,7 @@ class _Loaded:
     bundle: Bundle
     usable: Precision
     members: dict[tuple[int, Precision], LoadedMember]
+    last_used: float = field(default_factory=time.monotonic)
 
 
 class MemberHost:
@@ -41,7 +43,7 @@ class MemberHost:
         self._releases: dict[Release, _Loaded] = {}
         # Loading has its own thread, so that a swap holds up no answer.
         self._loader, self._worker = (
-            ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=[threads])
+            ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(threads,))
             for _ in range(2)
         )
         # A damaged replacement at the path must not keep a restarted member from the old bundle.
@@ -84,6 +86,7 @@ class MemberHost:
                 )
             except InputError as error:
                 return Unable(str(error))
+        loaded.last_used = time.monotonic()
         if precision not in (None, "float32", loaded.usable):
             return Unable(f"A member's machine differs in {precision}.", needs_full_precision=True)
         return loaded
@@ -109,6 +112,7 @@ class MemberHost:
             member(*blank, explain=[0])  # the first call is slow
             loaded.members[size, used] = member
         others = [it for it in self._releases.items() if it[0] != release]
+        others.sort(key=lambda it: it[1].last_used)
         self._releases = dict([*others, (release, loaded)][-RELEASES_KEPT:])
         return loaded
 

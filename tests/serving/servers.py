@@ -1,0 +1,72 @@
+"""Helpers to start a service on loopback and to call it."""
+
+import asyncio
+import socket
+import threading
+import time
+from contextlib import contextmanager
+
+import httpx
+import uvicorn
+
+from raycxr.serving.api import build_api
+from raycxr.serving.decoder import Decoder
+from raycxr.serving.member_host import MemberHost
+from raycxr.serving.monitoring import Monitor
+from raycxr.serving.service import Service
+from raycxr.serving.settings import load_settings
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        return taken.getsockname()[1]
+
+
+def eventually(condition, seconds=180):
+    """Wait for what must come. The limit only keeps a failure from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never came"
+        time.sleep(0.1)
+    return result
+
+
+def point(link, bundle):
+    """Swap bundles as `ln -sfn` does, in one step."""
+    link.with_suffix(".new").symlink_to(bundle)
+    link.with_suffix(".new").replace(link)
+    return link
+
+
+def client_of(url):
+    return httpx.Client(base_url=url, timeout=120, trust_env=False)
+
+
+def calling(part):
+    return lambda method, *arguments: getattr(part, method)(*arguments)
+
+
+@contextmanager
+def in_one_process(bundle, **values):
+    """Yield a client and the service: all its real parts over real HTTP, with no Ray between."""
+    settings = load_settings({"bundle": str(bundle), **values})
+    hosts = [calling(MemberHost(settings, position, 3, 1, 4)) for position in range(3)]
+    service = Service(settings, calling(Decoder()), hosts, Monitor("test"))
+    port = free_port()
+    server = uvicorn.Server(uvicorn.Config(build_api(service), port=port, log_config=None))
+
+    async def run():
+        await service.start()
+        following = asyncio.create_task(service.follow())
+        await server.serve()
+        following.cancel()
+
+    thread = threading.Thread(target=asyncio.run, args=[run()])
+    thread.start()
+    try:
+        eventually(lambda: server.started or not thread.is_alive())
+        with client_of(f"http://127.0.0.1:{port}") as client:
+            yield client, service
+    finally:
+        server.should_exit = True
+        thread.join()

@@ -1,0 +1,114 @@
+"""The files in serve/, and how a cluster is shared out."""
+
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import yaml
+from ray import serve
+from ray.serve import schema
+
+import raycxr
+from raycxr import cluster
+from raycxr.resources import Capacity, Node
+from raycxr.serving.settings import check_exposure, load_settings
+from raycxr.serving.sizing import member_sizes
+from tests.ensemble.tiny_bundles import tiny_bundle
+from tests.serving.servers import eventually, free_port
+from tests.serving.soak import Load, expected_answers
+
+FOLDER = Path(__file__).parents[2] / "serve"
+SIZES = [256, 384, 512]
+
+
+def config(name):
+    content = yaml.safe_load((FOLDER / name).read_text())
+    return yaml.safe_load(content["spec"]["serveConfigV2"]) if "spec" in content else content
+
+
+@pytest.mark.parametrize("name", ["config.yaml", "gpu.yaml", "rayservice.yaml"])
+def test_a_config_has_only_known_keys_and_is_never_open_without_a_key(name, monkeypatch):
+    content = config(name)
+    schema.ServeDeploySchema(**content)  # which lets misspelt keys pass
+    (application,) = content["applications"]
+    parts = [
+        (content, schema.ServeDeploySchema),
+        (content["http_options"], schema.HTTPOptionsSchema),
+        (application, schema.ServeApplicationSchema),
+        *((it, schema.DeploymentSchema) for it in application.get("deployments", [])),
+    ]
+    assert all(part.keys() <= known.model_fields.keys() for part, known in parts)
+    if "secretKeyRef" in (FOLDER / name).read_text():
+        monkeypatch.setenv("RAYCXR_API_KEY", "k" * 16)
+    check_exposure(content["http_options"]["host"], load_settings(application["args"]))
+
+
+def shared_out(*nodes, **settings):
+    return member_sizes(SIZES, load_settings({"bundle": "any", **settings}), Capacity(nodes, 0))
+
+
+def test_cores_go_where_the_work_is_and_further_nodes_allow_further_replicas():
+    assert [it.threads for it in shared_out(Node(2))] == [1, 1, 1]
+    large = shared_out(Node(16), Node(16), Node(16))
+    assert [(it.threads, it.most_replicas) for it in large] == [(2, 3), (5, 3), (9, 3)]
+
+
+def test_members_and_their_replacements_share_one_gpu():
+    members = shared_out(Node(8, 1))
+    assert 0.9 < 2 * sum(it.gpus for it in members) <= 1
+    assert all(it.batch_size > 1 for it in members)
+    for node in (Node(8, 1), Node(8)):
+        with pytest.raises(raycxr.InputError, match="never fit"):
+            shared_out(node, member_gpus=0.5)
+
+
+def test_a_taken_port_is_refused(monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        starting = raycxr.serve(tiny_bundle(), port=taken.getsockname()[1])
+        with pytest.raises(raycxr.InputError, match="another --port"), starting:
+            pass
+
+
+@pytest.mark.slow
+def test_predict_gives_the_same_rows_with_ray_data(tmp_path):
+    expected_answers([], tmp_path / "images")
+    (tmp_path / "images" / "junk.png").write_bytes(b"junk")
+    paths = [tmp_path / "images", f"{tmp_path}/images/../images"]  # enough for two workers
+    here = raycxr.predict(tiny_bundle(), paths)
+    spread = raycxr.predict(tiny_bundle(), paths, spread=True)
+    pd.testing.assert_frame_equal(spread, here, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_serve_deploy_starts_the_config_and_replaces_its_bundle_under_load(tmp_path):
+    bundles, port, dashboard = [tiny_bundle(), tiny_bundle(seed=1)], free_port(), free_port()
+    expected, content = expected_answers(bundles, tmp_path / "images"), config("config.yaml")
+    content["http_options"]["port"] = port
+    first, second = expected
+
+    def deploy(bundle):
+        content["applications"][0]["args"]["bundle"] = str(bundle)
+        (tmp_path / "config.yaml").write_text(yaml.safe_dump(content))
+        command = [Path(sys.executable).with_name("serve"), "deploy", tmp_path / "config.yaml"]
+        subprocess.run([*command, "--address", f"http://127.0.0.1:{dashboard}"], check=True)
+
+    def is_running():
+        return serve.status().applications["raycxr"].status == "RUNNING"
+
+    with cluster.connected(include_dashboard=True, dashboard_port=dashboard):
+        try:
+            deploy(bundles[0])
+            eventually(is_running)
+            with Load(f"http://127.0.0.1:{port}", expected, clients=2, rate=5) as load:
+                load.answers(5, first)
+                deploy(bundles[1])
+                load.answers(5, second)
+                eventually(is_running)
+                load.answers(10, second)
+            assert 503 not in load.statuses
+        finally:
+            serve.shutdown()
