@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import socket
 import threading
 from collections.abc import Iterator
@@ -18,8 +19,9 @@ from raycxr.serving.settings import check_exposure, load_settings
 from raycxr.storage import PathInput
 
 APPLICATION = "raycxr"
-# Uploads pass from Serve's proxy to the gateway inside messages, not through the object store.
-_NOTHING_ON_DISK = {
+_PRIVATE_CLUSTER = {
+    "worker_niceness": 0,  # Ray would let every other process of the machine go first
+    # Uploads pass from Serve's proxy to the gateway inside messages, and never reach the disk.
     "max_direct_call_object_size": 4 * MAX_BYTES,
     "automatic_object_spilling_enabled": False,
 }
@@ -63,14 +65,14 @@ def serve(
     if not (address or os.environ.get("RAY_ADDRESS") or is_running):
         _check_free(host, port)
     logging.getLogger("ray.serve").setLevel(logging.ERROR)
-    with cluster.connected(address, _system_config=_NOTHING_ON_DISK):
+    with cluster.connected(address, _system_config=_PRIVATE_CLUSTER):
         if APPLICATION in ray_serve.status().applications:
             raise InputError(
                 "The cluster already serves raycxr; put the new bundle at its path, or use "
                 "`serve deploy`."
             )
         application = graph.build(checked.model_dump())
-        ray_serve.start(http_options={"host": host, "port": port}, logging_config=graph.LOGGING)
+        graph.start_proxy(host, port)
         if (actual := graph.proxy_address()) != (host, port):
             raise InputError(
                 f"Serve already listens on {actual[0]}:{actual[1]} on this cluster; give that "
@@ -78,10 +80,22 @@ def serve(
             )
         say(f"Loading model {opened.id}")
         try:
-            ray_serve.run(application, name=APPLICATION)
+            with _plain_errors():
+                ray_serve.run(application, name=APPLICATION)
             yield Server(f"http://{f'[{host}]' if ':' in host else host}:{port}", opened.id)
         finally:
             ray_serve.delete(APPLICATION)  # requests under way are answered first
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    """Serve hands on a replica's failure to start as text, with its traceback."""
+    try:
+        yield
+    except RuntimeError as error:
+        if reasons := re.findall(r"InputError: (.+)", str(error)):
+            raise InputError(f"On the cluster: {reasons[-1]}") from None
+        raise
 
 
 def _check_free(host: str, port: int) -> None:

@@ -123,6 +123,13 @@ class Bundle:
                 (self.folder / name).remove()
 
 
+def manifest_stamp(where: PathInput) -> list[tuple[str, int | None, int | None]]:
+    """Return what changes when a bundle is published there, without reading one."""
+    given = Location.of(where)
+    files = given.fs.get_file_info([(it / MANIFEST).path for it in (given, given / "bundle")])
+    return [(it.path, it.mtime_ns, it.size) for it in files]
+
+
 def add_file(folder: Location, name: str, data: bytes, checksums: dict[str, str]) -> str:
     """Store weights under their checksum: members share equal files, and none is overwritten."""
     checksum = hashlib.sha256(data).hexdigest()

@@ -25,7 +25,7 @@ from raycxr.serving.settings import ServiceSettings, check_exposure, load_settin
 from raycxr.serving.sizing import LIGHT_CPUS, member_sizes, most_light_replicas
 
 # Access logs would hold whatever a client puts in a path, such as a file's name.
-LOGGING = {"enable_access_log": False, "log_level": "WARNING"}
+_LOGGING = {"enable_access_log": False, "log_level": "WARNING"}
 _ENVIRONMENT = {
     **cluster.ENVIRONMENT,
     "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH": str(2 * MAX_BYTES),
@@ -75,7 +75,7 @@ def _deployment(
         max_surge_percent=100,  # a replacement is ready before the old replica stops
         health_check_period_s=1,
         graceful_shutdown_wait_loop_s=0.5,
-        logging_config=LOGGING,
+        logging_config=_LOGGING,
     )
 
 
@@ -138,6 +138,16 @@ class _Gateway:
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return build_api(self.service)
+
+
+def start_proxy(host: str, port: int) -> None:
+    """Start Serve, unless the cluster already runs it."""
+    calm = {"RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.3"}  # each round takes time from the members
+    serve.start(
+        http_options={"host": host, "port": port},
+        logging_config=_LOGGING,
+        controller_options={"runtime_env": {"env_vars": calm}},
+    )
 
 
 def proxy_address() -> tuple[str, int]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from raycxr.ensemble import heat_maps
 from raycxr.ensemble.answers import findings_of
-from raycxr.ensemble.bundle import Bundle, Fit, Precision
+from raycxr.ensemble.bundle import Bundle, Fit, Precision, manifest_stamp
 from raycxr.ensemble.choices import with_stated
 from raycxr.ensemble.combining import Reading, combine, heat_map
 from raycxr.errors import InputError
@@ -60,16 +60,20 @@ class Service:
 
     async def follow(self) -> None:
         """Switch to a new bundle at the path, once every member has loaded it."""
-        complaint = None
+        complaint = settled = None
         while True:
             await asyncio.sleep(self.settings.follow_seconds)
             try:
+                if (
+                    stamp := await asyncio.to_thread(manifest_stamp, self.settings.bundle)
+                ) == settled:
+                    continue
                 found = await asyncio.to_thread(self._at_path)
                 if found.release != self.in_use.release:
                     await self._take(found)
                     self.monitor.swapped("taken")
                     _log.warning(f"Model {found.release.model} has taken over.")
-                complaint = None
+                complaint, settled = None, stamp
             except (InputError, OSError) as error:
                 if complaint != str(error):
                     complaint = str(error)
