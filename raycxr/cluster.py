@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -22,6 +22,7 @@ from ray._private import ray_constants, services
 from ray._private.grpc_utils import init_grpc_channel
 from ray._private.state import state as global_state
 
+from raycxr import watchdog
 from raycxr.errors import InputError
 from raycxr.progress import say
 from raycxr.resources import Capacity, Node
@@ -67,11 +68,18 @@ def connected(address: str | None = None, **private_options: Any) -> Iterator[Ca
             yield capacity()
             return
         starting = _joined(address, defaults) if address and joins else _started(private_options)
-        with starting as dashboard, _termination_as_exit():  # `ray.init` set its own handler
+        briefly = mock.patch.object(ray._private.worker, "print_to_stdstream", _say_briefly)
+        with briefly, starting as dashboard, _termination_as_exit():  # Ray set its own handler
             say(f"Ray: {'joined' if joins else 'started a private cluster of'} {capacity()}")
             if dashboard:
                 say(f"Ray's dashboard: http://{dashboard.removeprefix('http://')}")
             yield capacity()
+
+
+def _say_briefly(event: dict[str, Any], ignore_prefix: bool = False) -> None:
+    """Ray would print pages on a lost node or worker, and on standard output."""
+    text = " ".join(" ".join(event["lines"]).split())
+    say(f"Ray: {text.partition('. ')[0][:300]}")
 
 
 @contextmanager
@@ -119,9 +127,12 @@ def _started(options: dict[str, Any]) -> Iterator[str | None]:
     global _private
     defaults = {"include_dashboard": os.environ.get(DASHBOARD_SWITCH) == "1", **_QUIET}
     # No cloud takes this machine away, and the watcher would cost each training a process.
-    with loopback_only(), _environment({"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}):
+    lean = {"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}
+    with loopback_only(), _environment(lean), ExitStack() as after_shutdown:
         try:
             session = ray.init("local", **{**defaults, **options})
+            # Ray's own reaper misses the node's agents when this process is killed.
+            after_shutdown.enter_context(watchdog.watching(_descendants()))
             _private = True
             yield session.dashboard_url
         finally:
@@ -131,22 +142,20 @@ def _started(options: dict[str, Any]) -> Iterator[str | None]:
 
 def stop_with_descendants() -> None:
     """Shut Ray down, and end any of this cluster's processes that outlive that."""
-    node = ray._private.worker._global_node
-    started = [
-        info.process.pid
-        for infos in (node.all_processes.values() if node else [])
-        for info in infos
-    ]
-    processes = []
-    for pid in started:
-        with suppress(psutil.Error):
-            processes += psutil.Process(pid).children(recursive=True)
+    processes = _descendants()
     try:
         ray.shutdown()
     finally:
-        for process in processes:
+        watchdog.kill(processes)
+
+
+def _descendants() -> list[psutil.Process]:
+    node, processes = ray._private.worker._global_node, []
+    for infos in node.all_processes.values() if node else []:
+        for info in infos:
             with suppress(psutil.Error):
-                process.kill()
+                processes += psutil.Process(info.process.pid).children(recursive=True)
+    return processes
 
 
 @contextmanager
