@@ -2,11 +2,11 @@
 
 import argparse
 import os
-from typing import Any
 
 import litserve
 import torch
 from eager import EagerEnsemble, transformed
+from fastapi import Request
 from torch import Tensor
 
 
@@ -19,7 +19,7 @@ class EnsembleApi(litserve.LitAPI):
         torch.set_num_threads(max(1, (os.cpu_count() or 1) // self.workers))
         self.ensemble = EagerEnsemble(self.bundle)
 
-    def decode_request(self, request: Any) -> list[Tensor]:
+    def decode_request(self, request: Request) -> list[Tensor]:
         return [it[None] for it in transformed(request["file"].file.read(), self.ensemble.sizes)]
 
     def batch(self, inputs: list[list[Tensor]]) -> list[Tensor]:
