@@ -101,4 +101,4 @@ def recipes(name: str | None = typer.Argument(None), sets: o.Set = None) -> None
         print(to_yaml(raycxr.load_recipe(name, o.overrides(sets))), end="")
         return
     for known in named_recipes():
-        print(f"{known:<20}{raycxr.load_recipe(known).description}")
+        print(f"{known:<28} {raycxr.load_recipe(known).description}")
