@@ -47,4 +47,4 @@ runs/quick/metrics.json: | $(INSTALLED)
 
 # CUDA's packages are left to torch, which pins them for each platform.
 pin:
-	$(BIN)/pip freeze --exclude-editable | grep -Eiv '^(nvidia-|cuda-|triton)' > constraints.txt
+	$(BIN)/pip list --format=freeze --exclude-editable --exclude pip | grep -Eiv '^(nvidia-|cuda-|triton)' > constraints.txt

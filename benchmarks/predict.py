@@ -15,7 +15,7 @@ from eager import EagerEnsemble, transformed
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from raycxr.prediction import predict
+from raycxr.commands.prediction import predict
 
 
 class Files(Dataset):

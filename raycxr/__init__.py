@@ -6,38 +6,38 @@ from typing import TYPE_CHECKING, Any
 from raycxr.errors import InputError
 
 if TYPE_CHECKING:
-    from raycxr.architectures import compare_architectures
-    from raycxr.data_sets import export, ingest, inspect
-    from raycxr.demonstration import demo
+    from raycxr.commands.architectures import compare_architectures
+    from raycxr.commands.data_sets import export, ingest, inspect
+    from raycxr.commands.demonstration import demo
+    from raycxr.commands.other_data import calibrate, evaluate
+    from raycxr.commands.prediction import predict
+    from raycxr.commands.results import compare, score
+    from raycxr.commands.server import serve
     from raycxr.evaluation.report import Report
-    from raycxr.other_data import calibrate, evaluate
     from raycxr.pipeline import run, run_search, train
-    from raycxr.prediction import predict
     from raycxr.recipe import Recipe
     from raycxr.recipe_files import load_recipe
-    from raycxr.results import compare, score
-    from raycxr.server import serve
     from raycxr.watching.servers import dashboard
 
 # Imported on first use: most of them bring in torch or Ray, which take seconds.
 _HOMES = {
     "Recipe": "recipe",
     "Report": "evaluation.report",
-    "calibrate": "other_data",
-    "compare": "results",
-    "compare_architectures": "architectures",
+    "calibrate": "commands.other_data",
+    "compare": "commands.results",
+    "compare_architectures": "commands.architectures",
     "dashboard": "watching.servers",
-    "demo": "demonstration",
-    "evaluate": "other_data",
-    "export": "data_sets",
-    "ingest": "data_sets",
-    "inspect": "data_sets",
+    "demo": "commands.demonstration",
+    "evaluate": "commands.other_data",
+    "export": "commands.data_sets",
+    "ingest": "commands.data_sets",
+    "inspect": "commands.data_sets",
     "load_recipe": "recipe_files",
-    "predict": "prediction",
+    "predict": "commands.prediction",
     "run": "pipeline",
     "run_search": "pipeline",
-    "score": "results",
-    "serve": "server",
+    "score": "commands.results",
+    "serve": "commands.server",
     "train": "pipeline",
 }
 __all__ = [

@@ -30,7 +30,6 @@ from raycxr.resources import Capacity, Node
 # For the driver and the workers of any cluster. The user's own values win.
 ENVIRONMENT = {
     "OPENVINO_TELEMETRY_OPTOUT": "1",
-    "NNCF_CI": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -150,7 +149,8 @@ def stop_with_descendants() -> None:
 
 
 def _descendants() -> list[psutil.Process]:
-    node, processes = ray._private.worker._global_node, []
+    node: Any = ray._private.worker._global_node
+    processes: list[psutil.Process] = []
     for infos in node.all_processes.values() if node else []:
         for info in infos:
             with suppress(psutil.Error):

@@ -3,20 +3,20 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from raycxr.cohort import SPLIT, Cohort, unseen
-from raycxr.context import Context, open_data
 from raycxr.data.splits import split
 from raycxr.data.tasks import task_outputs
 from raycxr.ensemble.bundle import Bundle
 from raycxr.evaluation.report import METRICS, Report
 from raycxr.evaluation.subgroups import columns_for
-from raycxr.origin import first_trunk
 from raycxr.recipe import Recipe
 from raycxr.recipe_files import DEFAULT_RECIPE, Overrides, load_recipe
-from raycxr.reporting import of_run, report_on
-from raycxr.run_folder import RunFolder, run_of
 from raycxr.search.record import Trial
-from raycxr.stages import Stages, variants
+from raycxr.stages.cohort import SPLIT, Cohort, unseen
+from raycxr.stages.context import Context, open_data
+from raycxr.stages.origin import first_trunk
+from raycxr.stages.reporting import of_run, report_on
+from raycxr.stages.run_folder import RunFolder, run_of
+from raycxr.stages.runner import Stages, variants
 from raycxr.storage import Location, PathInput, fingerprint
 
 RecipeInput = PathInput | Recipe | None

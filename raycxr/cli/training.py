@@ -69,7 +69,7 @@ def compare_architectures(
     address: o.Address = None,
 ) -> None:
     """A run for each architecture, and the choice among them on validation."""
-    from raycxr.architectures import ARCHITECTURES
+    from raycxr.commands.architectures import ARCHITECTURES
 
     names, overrides = architecture or ARCHITECTURES, o.overrides(sets, labels)
     choice = raycxr.compare_architectures(

@@ -36,11 +36,12 @@ def _scheduler(recipe: Recipe, earlier: list[Trial]) -> TrialScheduler:
         return FIFOScheduler()
     first, *_, last = rungs(recipe)
     scheduler = ASHAScheduler("epoch", "auc", "max", last, first, round(1 / KEPT_AT_EACH_RUNG))
+    no_controller: Any = None
     for trial in earlier:  # so that a resumed search prunes against all that came before
         stand_in: Any = SimpleNamespace(trial_id=f"earlier-{trial.number}")
-        scheduler.on_trial_add(None, stand_in)
+        scheduler.on_trial_add(no_controller, stand_in)
         for epoch, auc in enumerate(best_so_far(trial.history), start=1):
-            scheduler.on_trial_result(None, stand_in, {"epoch": epoch, "auc": auc})
+            scheduler.on_trial_result(no_controller, stand_in, {"epoch": epoch, "auc": auc})
     return scheduler
 
 

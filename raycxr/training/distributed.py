@@ -7,7 +7,7 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
 from threading import Thread
-from typing import Any
+from typing import Any, cast
 
 import ray.train
 import torch
@@ -119,7 +119,7 @@ def _trainer(
         backend_config=Rendezvous() if workers > 1 else None,
         scaling_config=ScalingConfig(
             # The batch is global, so a run that has lost a node may go on with the workers left.
-            num_workers=(1, workers) if is_restart and workers > 1 else workers,
+            num_workers=cast(Any, (1, workers) if is_restart and workers > 1 else workers),
             use_gpu=bool(placement.gpus),
             resources_per_worker={"CPU": placement.cpus, "GPU": placement.gpus},
         ),

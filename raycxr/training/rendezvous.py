@@ -18,11 +18,12 @@ class Rendezvous(torch_backend.TorchConfig):
 class _Backend(torch_backend._TorchBackend):
     """On loopback they meet in a file: torch's TCP store listens on every address, with no key."""
 
-    def on_start(self, worker_group: Any, backend_config: torch_backend.TorchConfig) -> None:
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
         if not ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:
             super().on_start(worker_group, backend_config)
             return
-        session = ray._private.worker._global_node.get_session_dir_path()
+        node: Any = ray._private.worker._global_node
+        session = node.get_session_dir_path()
         has_gpus = worker_group.get_resources_per_worker().get("GPU")
         group = {
             "backend": backend_config.backend or ("nccl" if has_gpus else "gloo"),

@@ -9,8 +9,8 @@ from tensorboardX import SummaryWriter
 from tensorboardX.summary import hparams
 
 from raycxr.recipe import Recipe
-from raycxr.run_folder import RunFolder
 from raycxr.search.record import Trial, as_optuna, rebuild_study
+from raycxr.stages.run_folder import RunFolder
 from raycxr.training.checkpoints import HISTORY, TrainingFolder
 from raycxr.training.job import Epoch
 

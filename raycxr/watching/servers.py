@@ -14,7 +14,7 @@ from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
 
 from raycxr.errors import InputError
 from raycxr.progress import say
-from raycxr.run_folder import RunFolder
+from raycxr.stages.run_folder import RunFolder
 from raycxr.storage import Location, PathInput, StorageError
 from raycxr.watching.mirror import Mirror
 

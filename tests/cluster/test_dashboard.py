@@ -12,8 +12,8 @@ import pytest
 import raycxr
 from raycxr.errors import InputError
 from raycxr.recipe_files import to_yaml
-from raycxr.run_folder import RunFolder
 from raycxr.search.record import Trial
+from raycxr.stages.run_folder import RunFolder
 from raycxr.storage import Location
 from raycxr.training.job import Epoch
 from tests.cluster.harness import RAYCXR, Command, overrides

@@ -32,7 +32,7 @@ def strays(trace):
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 @pytest.mark.parametrize("dashboard", ["0", pytest.param("1", marks=pytest.mark.slow)])
 def test_a_whole_run_stays_on_loopback_and_leaves_no_process(phantoms, tmp_path, dashboard):
-    helpful = {*PRIVATE_ENVIRONMENT, "OPENVINO_TELEMETRY_OPTOUT", "NNCF_CI", "HF_HUB_OFFLINE"}
+    helpful = {*PRIVATE_ENVIRONMENT, "OPENVINO_TELEMETRY_OPTOUT", "HF_HUB_OFFLINE"}
     helpful |= {"ORT_DISABLE_TELEMETRY", "RAY_ADDRESS", "RAY_AUTH_MODE"}
     environment = {name: value for name, value in os.environ.items() if name not in helpful}
     home, trace = tmp_path / "home", tmp_path / "trace"

@@ -11,15 +11,15 @@ import torch
 
 import raycxr
 from raycxr import cluster
-from raycxr.cohort import Cohort
 from raycxr.data.parallel import map_on_workers
 from raycxr.data.splits import split
 from raycxr.data.tasks import task_outputs
 from raycxr.errors import InputError
-from raycxr.preparation import Preparer
 from raycxr.resources import Placement, ResourceSettings
 from raycxr.search import tuner
 from raycxr.search.record import Record
+from raycxr.stages.cohort import Cohort
+from raycxr.stages.preparation import Preparer
 from raycxr.storage import Location, StorageError
 from raycxr.training import distributed
 from raycxr.training.checkpoints import TrainingFolder

@@ -13,13 +13,13 @@ from ray.job_submission import JobStatus, JobSubmissionClient
 
 import raycxr
 from raycxr import cluster
-from raycxr.context import Context
 from raycxr.data.phantoms import write_phantoms
 from raycxr.data.store import Store
 from raycxr.errors import InputError
-from raycxr.run_folder import RunFolder
+from raycxr.stages.context import Context
+from raycxr.stages.run_folder import RunFolder
+from raycxr.stages.visibility import check_nodes
 from raycxr.storage import Location
-from raycxr.visibility import check_nodes
 from tests.cluster.harness import (
     RAYCXR,
     REPOSITORY,

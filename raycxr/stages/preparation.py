@@ -8,7 +8,6 @@ from functools import partial
 import numpy as np
 import ray
 
-from raycxr.cohort import Cohort
 from raycxr.data.columns import TRAIN, VALIDATION, findings_in
 from raycxr.data.feeds import Feed, MemoryFeed, cut
 from raycxr.data.parallel import map_on_workers
@@ -18,10 +17,11 @@ from raycxr.ensemble.scoring import PIECE_ROWS
 from raycxr.models.demographics import demographics_of
 from raycxr.models.features import feature_reader
 from raycxr.models.runtime import is_heavy
-from raycxr.origin import first_head, first_trunk
-from raycxr.quantising import int8_trunk
 from raycxr.recipe import Recipe
 from raycxr.resources import Capacity
+from raycxr.stages.cohort import Cohort
+from raycxr.stages.origin import first_head, first_trunk
+from raycxr.stages.quantising import int8_trunk
 from raycxr.storage import Location, fingerprint
 from raycxr.training.job import Examples, TrainingJob, can_cache_features
 

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from raycxr.context import Context, open_data
 from raycxr.data.source import SourceSettings
 from raycxr.ensemble.bundle import Bundle
 from raycxr.errors import InputError
 from raycxr.evaluation.compare import Comparison, compare
 from raycxr.evaluation.text import decimal, table
 from raycxr.models.settings import PLAIN_CNN
-from raycxr.origin import first_trunk
 from raycxr.pipeline import RecipeInput, run
 from raycxr.progress import say
 from raycxr.recipe import Recipe
 from raycxr.recipe_files import DEFAULT_RECIPE, Overrides, load_recipe
+from raycxr.stages.context import Context, open_data
+from raycxr.stages.origin import first_trunk
 from raycxr.storage import Location, PathInput, claim
 
 ARCHITECTURES = (

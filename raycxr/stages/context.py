@@ -13,8 +13,8 @@ from raycxr.data.store import MANIFEST, Store, is_store
 from raycxr.errors import InputError
 from raycxr.locks import locked
 from raycxr.resources import Capacity
+from raycxr.stages.visibility import check_nodes
 from raycxr.storage import FULL, Location, StorageError
-from raycxr.visibility import check_nodes
 
 
 class Context(ExitStack):

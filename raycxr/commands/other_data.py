@@ -4,8 +4,6 @@ from dataclasses import replace
 
 import pandas as pd
 
-from raycxr.cohort import Cohort, unseen
-from raycxr.context import Context, open_data
 from raycxr.data.columns import TEST, TRAIN, VALIDATION
 from raycxr.data.ingest import Ingest
 from raycxr.data.splits import split
@@ -19,10 +17,12 @@ from raycxr.evaluation.subgroups import columns_for
 from raycxr.progress import say
 from raycxr.recipe import Recipe
 from raycxr.recipe_files import Overrides, load_recipe
-from raycxr.reporting import of_split, report_on
-from raycxr.run_folder import RunFolder, run_of
+from raycxr.stages.cohort import Cohort, unseen
+from raycxr.stages.context import Context, open_data
+from raycxr.stages.reporting import of_split, report_on
+from raycxr.stages.run_folder import RunFolder, run_of
+from raycxr.stages.validation import calibrated
 from raycxr.storage import Location, PathInput, claim
-from raycxr.validation import calibrated
 
 LOCAL_TEST_SHARE = 0.5
 

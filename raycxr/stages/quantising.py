@@ -2,7 +2,6 @@
 
 import hashlib
 
-from raycxr.cohort import Cohort
 from raycxr.data.columns import TRAIN
 from raycxr.ensemble.bundle import Bundle, Member, add_file
 from raycxr.ensemble.precision import INT8_TRUNK
@@ -10,6 +9,7 @@ from raycxr.models.runtime import is_heavy, load_trunk
 from raycxr.progress import say
 from raycxr.recipe import Recipe
 from raycxr.resources import Capacity
+from raycxr.stages.cohort import Cohort
 from raycxr.storage import Location, fingerprint
 
 SAMPLES = 40

@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from raycxr.cohort import Cohort
-from raycxr.context import Context, open_data
 from raycxr.data.columns import IMAGE, SPLITS
 from raycxr.data.feeds import cut
 from raycxr.data.splits import split
@@ -13,6 +11,8 @@ from raycxr.errors import InputError
 from raycxr.evaluation.inspection import write_inspection
 from raycxr.pipeline import RecipeInput
 from raycxr.recipe_files import DEFAULT_RECIPE, Overrides, load_recipe
+from raycxr.stages.cohort import Cohort
+from raycxr.stages.context import Context, open_data
 from raycxr.storage import Location, PathInput, claim
 
 INSPECTED_SIZE = 256

@@ -5,13 +5,13 @@ from typing import Any
 
 import pandas as pd
 
-from raycxr.cohort import LAYOUT, SPLIT, Cohort
 from raycxr.data.columns import TRAIN, VALIDATION
 from raycxr.data.store import Store
 from raycxr.errors import InputError
 from raycxr.recipe import Recipe
 from raycxr.recipe_files import load_recipe, to_yaml
 from raycxr.search.record import Record
+from raycxr.stages.cohort import LAYOUT, SPLIT, Cohort
 from raycxr.storage import Location, claim, fingerprint
 from raycxr.training.checkpoints import CHECKPOINT, TrainingFolder
 

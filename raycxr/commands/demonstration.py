@@ -6,7 +6,7 @@ from raycxr.locks import locked
 from raycxr.pipeline import run
 from raycxr.progress import say
 from raycxr.recipe_files import Overrides, load_recipe
-from raycxr.run_folder import RunFolder
+from raycxr.stages.run_folder import RunFolder
 from raycxr.storage import Location, PathInput
 
 PHANTOMS = 600

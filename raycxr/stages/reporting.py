@@ -5,8 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from raycxr.cohort import Cohort
-from raycxr.context import Context
 from raycxr.data.boxes import FINDING
 from raycxr.data.columns import TEST, TRAIN
 from raycxr.data.splits import shared_patient_share
@@ -16,8 +14,10 @@ from raycxr.ensemble.scoring import Scoring
 from raycxr.evaluation.inputs import Provenance, Scored
 from raycxr.evaluation.report import Report, write_report
 from raycxr.recipe import Recipe
-from raycxr.run_folder import RunFolder
 from raycxr.search.record import importance
+from raycxr.stages.cohort import Cohort
+from raycxr.stages.context import Context
+from raycxr.stages.run_folder import RunFolder
 
 
 def report_on(

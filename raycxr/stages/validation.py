@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from raycxr.cohort import Cohort
-from raycxr.context import Context
 from raycxr.data.columns import VALIDATION
 from raycxr.ensemble.abstention import FEWEST_IMAGES
 from raycxr.ensemble.assembly import describe_validation, fit_on
@@ -14,6 +12,8 @@ from raycxr.ensemble.precision import INT8_TRUNK
 from raycxr.ensemble.scoring import Scoring
 from raycxr.progress import say
 from raycxr.recipe import Recipe
+from raycxr.stages.cohort import Cohort
+from raycxr.stages.context import Context
 
 
 def calibrated(bundle: Bundle, cohort: Cohort, recipe: Recipe, context: Context) -> Bundle:

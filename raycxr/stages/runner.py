@@ -5,27 +5,27 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 
-from raycxr.cohort import Cohort
-from raycxr.context import Context
 from raycxr.data.columns import TRAIN
 from raycxr.ensemble.assembly import draft_bundle
 from raycxr.ensemble.bundle import MANIFEST, Bundle
 from raycxr.errors import InputError
-from raycxr.estimate import describe
 from raycxr.evaluation.text import decimal
-from raycxr.origin import first_trunk
-from raycxr.preparation import INPUT_KEYS, Preparer
 from raycxr.progress import duration, say
-from raycxr.quantising import with_int8
 from raycxr.recipe import Recipe
 from raycxr.resources import Placement
-from raycxr.run_folder import RunFolder
 from raycxr.search.record import Trial, best_settings, is_finished, trials_table
 from raycxr.search.space import corners
 from raycxr.search.tuner import run_trials
+from raycxr.stages.cohort import Cohort
+from raycxr.stages.context import Context
+from raycxr.stages.estimate import describe
+from raycxr.stages.origin import first_trunk
+from raycxr.stages.preparation import INPUT_KEYS, Preparer
+from raycxr.stages.quantising import with_int8
+from raycxr.stages.run_folder import RunFolder
+from raycxr.stages.validation import calibrated
 from raycxr.training.distributed import train_distributed
 from raycxr.training.job import TrainingJob, can_cache_features
-from raycxr.validation import calibrated
 
 QUIET_EPOCH_SECONDS = 1.0  # quicker epochs get no line of their own
 
