@@ -1,6 +1,6 @@
 """What each training setting adds, by cross-validation over patients. Needs no Ray.
 
-    python benchmarks/levers.py --recipe thorough --size 256 "training.average_weights=0" ...
+    python benchmarks/levers.py --recipe findings --size 256 "training.average_weights=0" ...
 
 Each argument is one variant: `--set` texts with spaces between them. Every fold trains for the
 recipe's full number of epochs and keeps the last, so the held-out images choose nothing.
@@ -104,7 +104,7 @@ def paired(rows: pd.DataFrame, first: pd.DataFrame, second: pd.DataFrame) -> str
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("variants", nargs="*")
-    parser.add_argument("--recipe", default="thorough")
+    parser.add_argument("--recipe", default="findings")
     parser.add_argument("--set", action="append", default=[])
     parser.add_argument("--size", type=int, default=256)
     parser.add_argument("--cache", type=Path, default=HERE / "results" / "levers")

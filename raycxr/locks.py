@@ -2,12 +2,13 @@
 
 import _thread
 import fcntl
+import signal
 import time
 import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from threading import Event, Thread
+from threading import Event, Thread, current_thread, main_thread
 
 from raycxr.errors import InputError
 from raycxr.progress import say
@@ -52,14 +53,28 @@ def _lease(folder: Location) -> Iterator[None]:
     renewer = Thread(target=_renew, args=(mine, released), daemon=True)
     try:
         _outlast_others(folder, mine)
-        renewer.start()
-        yield
+        with _interruptible():
+            renewer.start()
+            yield
     finally:
         released.set()
         if renewer.is_alive():
             renewer.join()
         with suppress(OSError, StorageError):  # then it expires
             mine.remove()
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Let the renewer stop this command, even in the background, where SIGINT is ignored."""
+    if current_thread() is not main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGUSR1, before)
 
 
 def _outlast_others(folder: Location, mine: Location) -> None:
@@ -86,6 +101,6 @@ def _renew(mine: Location, released: Event) -> None:
         with suppress(StorageError):  # the next renewal may get through
             if not mine.exists():  # as after a laptop's sleep
                 say(f"Stopping, since another command has taken over {mine.parent.parent}")
-                _thread.interrupt_main()
+                _thread.interrupt_main(signal.SIGUSR1)
                 return
             mine.write_text("")

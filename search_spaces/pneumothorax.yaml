@@ -3,7 +3,7 @@ task: pneumothorax
 sizes: [256, 384, 512]
 model:
   architecture: resnet50.tv_in1k
-  finetune_stages: 4
+  finetune_stages: 3
   pooling: average+max
   dense_layers: 0
   dense_size: 256
@@ -13,7 +13,9 @@ training:
   epochs: 8
   patience: 4
   batch_size: 32
-  learning_rate: 0.0002
+  learning_rate: 0.0001
+  head_rate_scale: 5
+  average_weights: 1
   weight_decay: 0.05
   schedule: cosine
   class_weight_scale: 0.5
@@ -24,5 +26,5 @@ search:
     model.finetune_stages: {low: 2, high: 5}
     model.dense_layers: {low: 0, high: 2}
     model.dense_size: [128, 256, 512]
-    training.learning_rate: {low: 0.00003, high: 0.0006, log: true}
+    training.learning_rate: {low: 0.00002, high: 0.0003, log: true}
     training.class_weight_scale: {low: 0, high: 1}

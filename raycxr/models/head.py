@@ -1,6 +1,5 @@
 """The head turns feature maps, and optionally age, sex and view, into one logit an output."""
 
-import math
 from collections.abc import Callable
 
 import torch
@@ -18,13 +17,8 @@ def pool(maps: Tensor, pooling: Pooling) -> Tensor:
     if pooling == "flatten":
         return maps.permute(0, 2, 3, 1).flatten(1).float()
     maps = maps.float()
-    reductions: dict[str, Callable[..., Tensor]]
-    reductions = {"average": torch.mean, "max": torch.amax, "log-sum-exp": _log_mean_exp}
+    reductions: dict[str, Callable[..., Tensor]] = {"average": torch.mean, "max": torch.amax}
     return torch.cat([reductions[name](maps, (2, 3)) for name in pooling.split("+")], dim=1)
-
-
-def _log_mean_exp(maps: Tensor, dims: tuple[int, int]) -> Tensor:
-    return maps.logsumexp(dims) - math.log(maps.shape[2] * maps.shape[3])
 
 
 class Head(nn.Module):

@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeInt, model_validator
 from raycxr.settings import Settings
 
 PLAIN_CNN = "cnn"
-Pooling = Literal["average", "max", "average+max", "log-sum-exp", "flatten"]
+Pooling = Literal["average", "max", "average+max", "flatten"]
 
 
 class ModelSettings(Settings):

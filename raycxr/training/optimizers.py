@@ -1,7 +1,6 @@
 """The optimiser and its learning rate over time."""
 
 import math
-from collections import defaultdict
 from typing import Any
 
 import torch
@@ -16,12 +15,9 @@ def build_optimizer(
     head: list[nn.Parameter], stages: list[list[nn.Parameter]], settings: TrainingSettings
 ) -> torch.optim.Optimizer:
     """Each group keeps its `peak` rate, which `set_rate` scales at every step."""
-    scales = [settings.head_rate_scale, *(settings.stage_rate_decay**n for n in range(len(stages)))]
-    by_scale: dict[float, list[nn.Parameter]] = defaultdict(list)
-    for scale, parameters in zip(scales, [head, *stages], strict=True):
-        by_scale[scale] += parameters
+    trunk = [parameter for stage in stages for parameter in stage]
     groups: list[dict[str, Any]] = []
-    for scale, parameters in by_scale.items():
+    for parameters, scale in ((head, settings.head_rate_scale), (trunk, 1.0)):
         for decays in (True, False):  # biases and normalisation gains do not
             chosen = [parameter for parameter in parameters if (parameter.ndim > 1) == decays]
             decay = settings.weight_decay * decays

@@ -35,7 +35,6 @@ class TrainingSettings(Settings):
     optimizer: Literal["adam", "adamw", "rmsprop"] = "adamw"
     learning_rate: float = Field(default=1e-3, gt=0)
     head_rate_scale: float = Field(default=1.0, gt=0)
-    stage_rate_decay: float = Field(default=1.0, gt=0, le=1)
     weight_decay: float = Field(default=0.0, ge=0)
     schedule: Literal["constant", "cosine"] = "constant"
     rate_decay: float = Field(default=0.0, ge=0)

@@ -188,7 +188,10 @@ def test_a_bad_question_fails_no_other_in_its_batch():
         go = threading.Event()
         host._worker.submit(go.wait)
         asyncio.get_running_loop().call_later(0.05, go.set)
-        return await asyncio.gather(*map(host.read, questions))
+        try:
+            return await asyncio.gather(*map(host.read, questions))
+        finally:
+            go.set()  # or the worker's thread could outlive the tests
 
     together = asyncio.run(as_one_batch(sound))
     bad, *rest = asyncio.run(as_one_batch([replace(sound[0], demographics=fields[:1]), *sound]))
