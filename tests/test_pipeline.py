@@ -178,7 +178,7 @@ def test_an_architecture_is_chosen_on_validation(finished, tmp_path):
     assert Bundle.open(choice.chosen).manifest.model.architecture == choice.chosen.name
 
 
-def test_predict_repeats_a_run_with_pca_and_int8(source, tmp_path):
+def test_predict_and_evaluate_repeat_a_run_with_pca_and_int8(source, tmp_path):
     extras = {"pca_components": 8, "task": "findings", "ensemble.precision": "int8"}
     raycxr.run(source, tmp_path, "demo", {**ALONE, **extras, "training.oversample": 0.3})
     manifest = Bundle.open(tmp_path).manifest
@@ -191,6 +191,16 @@ def test_predict_repeats_a_run_with_pca_and_int8(source, tmp_path):
         main(["predict", str(tmp_path), *files, "--out", str(tmp_path / "again.csv")])
     found = pd.read_csv(tmp_path / "again.csv").sort_values("image")
     np.testing.assert_allclose(found[manifest.outputs], expected[manifest.outputs], atol=1e-4)
+
+    table = pd.read_csv(source / TABLE)
+    fewer = {"file": table["Image Index"], "patient": table["Patient ID"]}
+    fewer["Mass"] = table["Finding Labels"].str.contains("Mass").astype(int)
+    pd.DataFrame(fewer).to_csv(tmp_path / "fewer.csv", index=False)
+    labels = {"source.labels": str(tmp_path / "fewer.csv")}
+    findings = raycxr.evaluate(tmp_path, source, tmp_path / "fewer", labels).metrics["findings"]
+    own = json.loads((tmp_path / "metrics.json").read_text())["findings"]
+    assert findings["Mass"]["auc"] == pytest.approx(own["Mass"]["auc"])
+    assert findings["Effusion"]["auc"] is None
 
 
 def test_an_export_holds_the_stores_pixels(finished, tmp_path):

@@ -8,7 +8,7 @@ from raycxr.data.columns import TEST, TRAIN, VALIDATION
 from raycxr.data.ingest import Ingest
 from raycxr.data.splits import split
 from raycxr.data.store import Store
-from raycxr.data.tasks import task_outputs
+from raycxr.data.tasks import targets
 from raycxr.ensemble.bundle import Bundle
 from raycxr.errors import InputError
 from raycxr.evaluation.inputs import Provenance
@@ -103,7 +103,9 @@ def _recipe(
 def _open(data: PathInput, bundle: Bundle, recipe: Recipe, store: Location) -> Store | Ingest:
     bundle.verify()
     found = open_data(Location.of(data), recipe.source, bundle.sizes, recipe.pca_components, store)
-    task_outputs(bundle.manifest.outputs, found.index)
+    outputs = bundle.manifest.outputs
+    if targets(found.index, outputs).isna().all(axis=None):
+        raise InputError(f"{data} has no labels for {', '.join(outputs)}; name its findings so.")
     columns_for(recipe.report.by, found.index)
     return found
 

@@ -34,9 +34,10 @@ def targets(
 ) -> pd.DataFrame:
     """Return 1, 0 or NaN (unknown, or no part of the task) for each image and output."""
     normal = index[label_column(NO_FINDING)]
+    unknown = pd.Series(float("nan"), index=index.index)  # another site may label fewer findings
     columns = {}
     for name in outputs:
-        labels = 1 - normal if name == ANY_FINDING else index[label_column(name)]
+        labels = 1 - normal if name == ANY_FINDING else index.get(label_column(name), unknown)
         if negatives == "normal" and name != NO_FINDING:
             labels = labels.where((labels == 1) | (normal == 1))
         columns[name] = labels

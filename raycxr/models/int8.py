@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from safetensors.numpy import load, save
 
 from raycxr.data.phantoms import phantom
@@ -99,7 +100,7 @@ def _ranges(graph: ov.Model, sources: list[Any], samples: np.ndarray) -> list[li
     axes = ops.constant([0, 2, 3])
     reductions = (ops.reduce_min, ops.reduce_max, ops.reduce_mean)
     probes = [reduce(source, axes) for source in sources for reduce in reductions]
-    measure = compile_graph(ov.Model(probes, graph.get_parameters()))
+    measure = compile_graph(ov.Model(probes, graph.get_parameters()), torch.get_num_threads())
     seen = list(zip(*(measure(it[np.newaxis]).to_tuple() for it in samples), strict=True))
     return [
         [np.min(low, axis=0), np.max(high, axis=0), np.mean(mean, axis=0)]

@@ -15,6 +15,8 @@ os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"  # read on import
 import openvino as ov
 from openvino._offline_transformations import apply_moc_transformations
 
+MOST_STREAMS = 8
+
 
 def to_graph(trunk: Trunk, size: int) -> ov.Model:
     """Trace a trunk for one image, and fold its normalisations into its convolutions."""
@@ -25,10 +27,11 @@ def to_graph(trunk: Trunk, size: int) -> ov.Model:
     return graph
 
 
-def compile_graph(graph: ov.Model) -> Any:
+def compile_graph(graph: ov.Model, threads: int, streams: int = 1) -> Any:
     options = {
         "INFERENCE_PRECISION_HINT": "f32",  # newer CPUs would otherwise compute in bfloat16
-        "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+        "INFERENCE_NUM_THREADS": threads,
+        "NUM_STREAMS": streams,
         "ENABLE_CPU_PINNING": False,  # other processes share the cores
         "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
     }
@@ -36,11 +39,31 @@ def compile_graph(graph: ov.Model) -> Any:
 
 
 class OpenVinoRuntime:
+    """Puts all threads on a single image, and for a batch, which is faster, images side by side."""
+
     def __init__(self, graph: ov.Model) -> None:
-        self.request = compile_graph(graph).create_infer_request()
+        self.graph, self.threads = graph, torch.get_num_threads()
         self.in_use = threading.Lock()
+        self.queues: dict[int, ov.AsyncInferQueue] = {}
+        self._queue(1)  # a graph that cannot be compiled fails here
+
+    def _queue(self, streams: int) -> ov.AsyncInferQueue:
+        if streams not in self.queues:
+            compiled = compile_graph(self.graph, self.threads, streams)
+            self.queues[streams] = ov.AsyncInferQueue(compiled, streams)
+            self.queues[streams].set_callback(_keep_maps)
+        return self.queues[streams]
 
     def __call__(self, pixels: np.ndarray) -> Tensor:
+        streams = min(self.threads, MOST_STREAMS)
         with self.in_use:
-            maps = [self.request.infer(image[np.newaxis])[0] for image in pixels]
-        return torch.from_numpy(maps[0] if len(maps) == 1 else np.concatenate(maps))
+            queue = self._queue(streams if len(pixels) >= streams else 1)
+            maps = np.empty((len(pixels), *list(self.graph.output().shape)[1:]), np.float32)
+            for image, place in zip(pixels, maps, strict=True):
+                queue.start_async(image[np.newaxis], place)
+            queue.wait_all()
+        return torch.from_numpy(maps)
+
+
+def _keep_maps(request: ov.InferRequest, place: np.ndarray) -> None:
+    place[:] = request.get_output_tensor().data[0]

@@ -16,6 +16,7 @@ from raycxr.training.job import can_cache_features, phases
 GPU_FLOPS = 15e12  # what a mid-range GPU sustains on these networks in mixed precision
 # The share of a bare convolution's speed that whole networks reach on a CPU.
 INFERENCE_EFFICIENCY, TRAINING_EFFICIENCY = 0.6, 0.3
+INT8_SPEED_UP = 4
 UNPRUNED_SHARE = 0.5  # of a trial's epochs
 START_SECONDS, HEAD_SECONDS_AN_IMAGE = 8, 6e-5
 
@@ -53,7 +54,8 @@ def _seconds(recipe: Recipe, counts: dict[str, int], trials: int, capacity: Capa
         trainings = 1 + trials * UNPRUNED_SHARE * (size == recipe.sizes[0])
         total += forward * (counts[VALIDATION] + counts[TEST]) / inference_rate
         if can_cache_features(model, training):
-            total += forward * fitted / inference_rate
+            is_int8 = training.precision == "auto" and not capacity.gpus
+            total += forward * fitted / inference_rate / (INT8_SPEED_UP if is_int8 else 1)
             total += trainings * training.epochs * fitted * HEAD_SECONDS_AN_IMAGE
             continue
         for phase, epochs in phases(model, training):

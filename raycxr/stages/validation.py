@@ -22,7 +22,7 @@ def calibrated(bundle: Bundle, cohort: Cohort, recipe: Recipe, context: Context)
     fit, probabilities = _score_and_fit(bundle, "float32", cohort, recipe, context)
     fits: dict[Precision, Fit] = {"float32": fit}
     gate = None
-    if INT8_TRUNK in bundle.manifest.members[0].files:
+    if INT8_TRUNK in bundle.manifest.members[0].files and recipe.ensemble.precision != "float32":
         reduced, changed = _score_and_fit(bundle, "int8", cohort, recipe, context)
         gate = judge(labels.to_numpy(), (probabilities, fit.points), (changed, reduced.points))
         say(str(gate))

@@ -42,6 +42,13 @@ def test_int8_stays_near_full_precision_on_other_images(quantised):
 
 
 @needs_vnni
+def test_an_image_gives_the_same_maps_alone_and_in_a_batch(quantised):
+    runtime = load_int8(quantised)
+    alone = torch.cat([runtime(image[np.newaxis]) for image in IMAGES[:9]])
+    torch.testing.assert_close(runtime(IMAGES[:9]), alone, atol=1e-5, rtol=0)
+
+
+@needs_vnni
 def test_a_machine_that_gives_other_numbers_is_refused(quantised):
     parts = load(quantised)
     elsewhere = save({**parts, "exact": parts["exact"] * 1.1})
