@@ -17,7 +17,7 @@ from tests.cluster.harness import RAYCXR, Command, arguments, succeeds, wait_unt
 pytestmark = pytest.mark.slow
 # It learns slowly, so that its best epoch is a late one.
 STEADY = {
-    "training.epochs": 150,
+    "training.epochs": 500,  # so that training outlasts its first checkpoint and the kill
     "training.learning_rate": 0.0001,
     "training.monitor": "loss",
     "training.schedule": "cosine",
