@@ -50,7 +50,6 @@ DASHBOARD_SWITCH = "RAYCXR_RAY_DASHBOARD"
 ANSWER_SECONDS = 5
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 _MOST_NODES_OF_A_KIND = 1000  # where an autoscaler has no limit
-_private = False
 
 
 @contextmanager
@@ -123,7 +122,6 @@ def _code() -> dict[str, list[str]]:
 
 @contextmanager
 def _started(options: dict[str, Any]) -> Iterator[str | None]:
-    global _private
     defaults = {"include_dashboard": os.environ.get(DASHBOARD_SWITCH) == "1", **_QUIET}
     # No cloud takes this machine away, and the watcher would cost each training a process.
     lean = {"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}
@@ -132,10 +130,8 @@ def _started(options: dict[str, Any]) -> Iterator[str | None]:
             session = ray.init("local", **{**defaults, **options})
             # Ray's own reaper misses the node's agents when this process is killed.
             after_shutdown.enter_context(watchdog.watching(_descendants()))
-            _private = True
             yield session.dashboard_url
         finally:
-            _private = False
             stop_with_descendants()
 
 
@@ -195,7 +191,6 @@ def capacity() -> Capacity:
     return Capacity(
         nodes=tuple(Node(shape.get("CPU", 0), shape.get("GPU", 0)) for shape in shapes),
         object_store_bytes=int(min(node.get("object_store_memory", 0) for node in running)),
-        is_private=_private,
     )
 
 

@@ -62,7 +62,6 @@ class Capacity:
 
     nodes: tuple[Node, ...]
     object_store_bytes: int  # of the smallest running node
-    is_private: bool = False
 
     @property
     def cpus(self) -> float:

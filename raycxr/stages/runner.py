@@ -2,7 +2,6 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property, partial
 
 from raycxr.data.columns import TRAIN
@@ -108,7 +107,7 @@ class Stages:
 
     def _train_member(self, best: Recipe, placement: Placement, job: TrainingJob) -> None:
         folder = self.run.member(job.size, best)
-        for epoch in train_distributed(job, replace(placement, at_once=1), folder):
+        for epoch in train_distributed(job, placement, folder):
             if epoch.seconds > QUIET_EPOCH_SECONDS:
                 say(
                     f"{job.size} px, epoch {epoch.epoch} ({epoch.phase}): "
