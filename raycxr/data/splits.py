@@ -24,6 +24,8 @@ from raycxr.data.columns import (
 from raycxr.errors import InputError
 from raycxr.settings import Settings
 
+USUAL_VALIDATION_SHARE = 0.2
+
 
 class SplitSettings(Settings):
     by: Literal["patient", "image"] = Field(
@@ -32,13 +34,22 @@ class SplitSettings(Settings):
     )
     test: float = Field(default=0.2, gt=0, lt=1, description="The test set's share of the images.")
     validation: float = Field(
-        default=0.2, gt=0, lt=1, description="The validation set's share of the training part."
+        default=USUAL_VALIDATION_SHARE,
+        gt=0,
+        lt=1,
+        description="The validation set's share of the training part.",
     )
     use_given: bool = Field(
         default=True, description="Follow the official lists, or the table's split column."
     )
     subset: int | None = Field(
         default=None, gt=0, description="Use at most this many images, drawn by patient."
+    )
+    folds: int | None = Field(
+        default=None,
+        ge=2,
+        le=20,
+        description="Cross-validate over the training and validation patients together.",
     )
     seed: int = Field(default=0, ge=0, description="The seed of the draw.")
 
@@ -53,12 +64,36 @@ def split(index: pd.DataFrame, settings: SplitSettings) -> pd.Series:
     if settings.subset is not None:
         rows = _draw_patients(rows, settings.subset, settings.seed)
     splits = _keep_given(rows, settings.by)
-    free = rows[splits.isna()]
-    splits[free.index] = _stratify(free, _shares(set(splits.dropna()), settings), settings)
+    settled = set(splits.dropna())
+    # The test set is drawn first and beside the usual share for validation, so that recipes which
+    # validate differently still have the same one.
+    rest, usual = 1 - settings.test, 0 if VALIDATION in settled else USUAL_VALIDATION_SHARE
+    deals = {
+        TEST: [rest * (1 - usual), settings.test, rest * usual],
+        VALIDATION: [1 - settings.validation, settings.validation],
+    }
+    for name, shares in deals.items():
+        if name not in settled:
+            free = rows[splits.isna()]
+            splits[free.index[_stratify(free, list(filter(None, shares)), settings) == 1]] = name
+    splits = splits.fillna(TRAIN)
     for name in SPLITS:
         if not (splits == name).any():
             raise _empty(name, rows, settings)
     return splits.reindex(range(len(index))).set_axis(index.index).astype("str").rename("split")
+
+
+def draw_folds(rows: pd.DataFrame, settings: SplitSettings) -> np.ndarray:
+    """Number each row's fold. Folds share no patient, and each has its part of every finding."""
+    assert settings.folds
+    ordered = rows.reset_index(drop=True).sort_values(IMAGE)
+    folds = _stratify(ordered, [1.0] * settings.folds, settings)[np.argsort(ordered.index)]
+    if len(set(folds)) < settings.folds:
+        raise InputError(
+            f"{rows[PATIENT].nunique()} patients are too few for {settings.folds} folds; lower "
+            "split.folds, or add patients."
+        )
+    return folds
 
 
 def shared_patient_share(index: pd.DataFrame, splits: pd.Series) -> float:
@@ -120,14 +155,7 @@ def _keep_given(rows: pd.DataFrame, by: str) -> pd.Series:
     return given if is_complete else given.where(given != TRAIN)
 
 
-def _shares(settled: set[str], settings: SplitSettings) -> dict[str, float]:
-    test = 0 if TEST in settled else settings.test
-    validation = 0 if VALIDATION in settled else (1 - test) * settings.validation
-    shares = {TRAIN: 1 - test - validation, TEST: test, VALIDATION: validation}
-    return {name: share for name, share in shares.items() if share}
-
-
-def _stratify(rows: pd.DataFrame, shares: dict[str, float], settings: SplitSettings) -> np.ndarray:
+def _stratify(rows: pd.DataFrame, weights: list[float], settings: SplitSettings) -> np.ndarray:
     """Deal out groups, rarest finding first, each to the set that is shortest of that finding."""
     groups = _groups(rows, settings.by)
     labels = [label_column(name) for name in (*sorted(findings_in(rows.columns)), NO_FINDING)]
@@ -135,7 +163,6 @@ def _stratify(rows: pd.DataFrame, shares: dict[str, float], settings: SplitSetti
     sizes = np.bincount(groups)
     strata = [*sorted(positives.to_numpy().T, key=np.sum), sizes]
     order = np.random.default_rng(settings.seed).permutation(len(sizes))
-    weights = list(shares.values())
     chosen = np.full(len(sizes), -1)
     for counts in strata:
         # For each set, its cases of this finding and its images, both relative to its share.
@@ -147,7 +174,7 @@ def _stratify(rows: pd.DataFrame, shares: dict[str, float], settings: SplitSetti
             chosen[group] = part = fill.index(min(fill))
             fill[part][0] += counts[group] / weights[part]
             fill[part][1] += sizes[group] / weights[part]
-    return np.array(list(shares), dtype=object)[chosen[groups]]
+    return chosen[groups]
 
 
 def _empty(name: str, rows: pd.DataFrame, settings: SplitSettings) -> InputError:

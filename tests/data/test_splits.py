@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raycxr.data.splits import SplitSettings, shared_patient_share, split
+from raycxr.data.splits import SplitSettings, draw_folds, shared_patient_share, split
 from raycxr.errors import InputError
 
 DEFAULT = SplitSettings()
@@ -122,3 +122,27 @@ def test_a_given_split_with_a_shared_patient_is_refused():
 def test_an_empty_set_is_refused(index, settings, message):
     with pytest.raises(InputError, match=message):
         split(index, settings)
+
+
+@given(st.floats(0.05, 0.6), st.integers(0, 1000))
+def test_the_share_for_validation_leaves_the_test_set_as_it_is(share, seed):
+    index = index_of(100, seed)
+    usual, other = (split(index, it) for it in (DEFAULT, SplitSettings(validation=share)))
+    assert (usual == "test").equals(other == "test")
+
+
+@given(st.integers(2, 6), st.integers(0, 1000))
+def test_folds_share_no_patient_and_are_alike(count, seed):
+    index = index_of(300, seed)
+    settings = SplitSettings(folds=count)
+    folds = pd.Series(draw_folds(index, settings))
+    assert folds.groupby(index["patient"]).nunique().max() == 1
+    positives = folds[index["label:Common"] == 1].value_counts(normalize=True)
+    assert positives.to_dict() == pytest.approx(dict.fromkeys(range(count), 1 / count), abs=0.03)
+    shuffled = index.sample(frac=1, random_state=1)
+    assert list(draw_folds(shuffled, settings)) == list(folds[shuffled.index])
+
+
+def test_more_folds_than_patients_are_refused():
+    with pytest.raises(InputError, match="4 patients are too few for 5 folds"):
+        draw_folds(index_of(4), SplitSettings(folds=5))
