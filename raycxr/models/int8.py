@@ -76,9 +76,14 @@ def _rewrite(graph: ov.Model, samples: np.ndarray) -> bool:
             continue
         tops = _tops(high, [_weights_node(node).data for node in nodes])
         bounds = [np.zeros_like(tops), tops, np.float32(0), np.float32(255)]
-        levels = ops.fake_quantize(
-            nodes[0].input_value(0), *(_per_channel(it) for it in bounds), 256
-        )
+        source = nodes[0].input_value(0)  # which an earlier rewrite may have replaced
+        levels = ops.fake_quantize(source, *(_per_channel(it) for it in bounds), 256)
+        # A shortcut reads the levels too, or the tensor would be kept in full precision for it.
+        for reader in source.get_target_inputs():
+            if reader.get_node().get_type_name() == "Add":
+                reader.replace_source_output(
+                    ops.multiply(levels, _per_channel(tops / 255)).output(0)
+                )
         for node in nodes:
             quantised += _weights_node(node).data.size
             _read_levels(node, levels, tops / 255, mean)

@@ -57,5 +57,16 @@ def test_a_machine_that_gives_other_numbers_is_refused(quantised):
         in_int8(elsewhere)
 
 
+@needs_vnni
+def test_a_network_with_shortcuts_stays_near_full_precision():
+    trunk = trunk_of("resnet18")
+    for name, gain in trunk.named_parameters():
+        if name.endswith("bn2.weight"):  # it starts at zero, which would leave only the shortcuts
+            gain.data.fill_(0.5)
+    exact = TorchRuntime(trunk)(IMAGES[32:]).cpu()
+    error = load_int8(quantise(trunk, IMAGES[:32]))(IMAGES[32:]) - exact
+    assert 0 < error.norm() < 0.05 * exact.norm()
+
+
 def test_a_transformer_has_no_int8_form():
     assert quantise(trunk_of("test_vit"), IMAGES[:8]) is None
