@@ -55,11 +55,11 @@ def resident_epoch(training: Training, size: int) -> None:
     shape, device = (training.settings.batch_size, size, size), training.device
     images, nothing = torch.rand(shape, device=device) * 255, torch.zeros(shape[0], 3).to(device)
     training.network.train()
-    for _ in training.lengths:
+    for _ in training.learner.lengths:
         loss = training.network(images, nothing).square().mean()
         loss.backward()
-        training.optimizer.step()
-        training.optimizer.zero_grad()
+        training.learner.optimizer.step()
+        training.learner.optimizer.zero_grad()
     loss.item()
 
 

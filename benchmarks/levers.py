@@ -26,45 +26,46 @@ from raycxr.imaging.decode import read_image
 from raycxr.imaging.resize import resize
 from raycxr.metrics import auc, mean_auc
 from raycxr.models.devices import best_device
-from raycxr.models.pretrained import first_weights
+from raycxr.models.pretrained import first_weights, to_safetensors
 from raycxr.recipe import Recipe
 from raycxr.recipe_files import load_recipe
 from raycxr.storage import Location
 from raycxr.training.job import Examples, TrainingJob
 from raycxr.training.loop import Training
 
-FOLDS, RESAMPLES = 4, 300
+RESAMPLES = 300
 
 
-def held_out(recipe: Recipe, rows: pd.DataFrame, pixels: Path, fold: int) -> pd.DataFrame:
-    """Train without one fold, and return its probabilities, plain and for the mirror image."""
-    torch.set_num_threads(2)
-    images, size = np.load(pixels, mmap_mode="r"), recipe.sizes[0]
-    folds = GroupKFold(FOLDS, shuffle=True, random_state=0).split(rows, groups=rows[PATIENT])
-    train, test = list(folds)[fold]
+def held_out(
+    recipe: Recipe, rows: pd.DataFrame, pixels: dict[int, Path], train: np.ndarray, test: np.ndarray
+) -> pd.DataFrame:
+    """Train the members on some rows, and return their mean probabilities for the others."""
+    torch.set_num_threads(1)
     outputs = task_outputs(recipe.task, rows)
     others = [name for name in findings_in(rows) if name not in outputs]
 
-    def examples(part: np.ndarray) -> Examples:
+    def examples(images: np.ndarray, part: np.ndarray) -> Examples:
         labels, other = (targets(rows.iloc[part], it).to_numpy() for it in (outputs, others))
         nothing = np.zeros((len(part), 3), np.float32)
         return Examples(labels, nothing, partial(MemoryFeed, images[part]), other)
 
-    first = first_weights(recipe.model, size)
     settings = recipe.training.model_copy(update={"patience": 10_000})
-    weights = (lambda: first.safetensors) if first else None
-    job = TrainingJob(recipe.model, settings, size, examples(train), examples(train[:8]), weights)
-    training = Training(job, best_device())
-    next(epoch for epoch in training.epochs() if epoch.is_last)
-    batches = torch.from_numpy(images[test]).to(training.device).split(32)
-    frames = {}
-    with torch.no_grad():
-        for view, change in {"plain": lambda it: it, "mirrored": lambda it: it.flip(2)}.items():
-            logits = torch.cat([training.kept.eval()(change(it), None) for it in batches])
-            frames[view] = pd.DataFrame(logits.sigmoid().cpu()[:, : len(outputs)], test, outputs)
-    del training, batches
-    torch.cuda.empty_cache()
-    return pd.concat(frames, axis=1)
+    members, smaller = [], None
+    for size, file in pixels.items():
+        images, first = np.load(file, mmap_mode="r"), first_weights(recipe.model, size)
+        sets = examples(images, train), examples(images, train[:8])
+        job = TrainingJob(
+            recipe.model, settings, size, *sets, first and partial(bytes, first.safetensors)
+        )
+        if smaller and settings.growing_epochs:
+            job = job.grown_from(partial(to_safetensors, smaller.state_dict()))
+        training = Training(job, best_device())
+        next(epoch for epoch in training.epochs() if epoch.is_last)
+        smaller = training.learner.kept.eval()
+        with torch.no_grad():
+            batches = torch.from_numpy(images[test]).to(training.device).split(8)
+            members.append(torch.cat([smaller(it, None) for it in batches]).sigmoid().cpu())
+    return pd.DataFrame(torch.stack(members).mean(dim=0)[:, : len(outputs)], test, outputs)
 
 
 def figures(rows: pd.DataFrame, probabilities: pd.DataFrame) -> pd.Series:
@@ -108,7 +109,7 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[])
     parser.add_argument("--size", type=int, default=256)
     parser.add_argument("--cache", type=Path, default=HERE / "results" / "levers")
-    parser.add_argument("--processes", type=int, default=FOLDS if torch.cuda.is_available() else 1)
+    parser.add_argument("--folds", type=int, default=2)
     options = parser.parse_args()
     source = Location.of(options.data / "nih-sample")
     rows = read_source(source, SourceSettings()).rows
@@ -122,19 +123,22 @@ def main() -> None:
                 np.save(file, np.stack([resize(it.pixels, [size])[size] for it in decoded]))
         return file
 
-    pool = ProcessPoolExecutor(options.processes, multiprocessing.get_context("spawn"))
+    pool = ProcessPoolExecutor(options.folds, multiprocessing.get_context("spawn"))
+    dealer = GroupKFold(options.folds, shuffle=True, random_state=0)
+    parts = list(zip(*dealer.split(rows, groups=rows[PATIENT]), strict=True))
     planned = []
     for variant in ["", *options.variants]:
         sets = [f"sizes={options.size}", *options.set, *variant.split()]
         recipe = load_recipe(options.recipe, sets)
-        key = recipe.model_dump_json(include={"task", "sizes", "model", "training"})
+        deciding = {"task", "sizes", "model", "training"}
+        key = f"{options.folds} {recipe.model_dump_json(include=deciding, exclude_defaults=True)}"
         file = options.cache / f"{hashlib.sha256(key.encode()).hexdigest()[:12]}.parquet"
-        work = partial(held_out, recipe, rows, pixels(recipe.sizes[0]))
-        planned.append((variant, file, None if file.exists() else pool.map(work, range(FOLDS))))
+        work = partial(held_out, recipe, rows, {size: pixels(size) for size in recipe.sizes})
+        planned.append((variant, file, None if file.exists() else pool.map(work, *parts)))
     for variant, file, folds in planned:
         if folds:
             pd.concat(folds).sort_index().to_parquet(file)
-        first, own = (pd.read_parquet(it)["plain"] for it in (planned[0][1], file))
+        first, own = (pd.read_parquet(it) for it in (planned[0][1], file))
         print(f"{variant or 'as it is'} [{file.stem}]\n  {paired(rows, first, own)}", flush=True)
 
 

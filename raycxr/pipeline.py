@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from raycxr.data.splits import split
 from raycxr.data.tasks import task_outputs
@@ -11,7 +12,7 @@ from raycxr.evaluation.subgroups import columns_for
 from raycxr.recipe import Recipe
 from raycxr.recipe_files import DEFAULT_RECIPE, Overrides, load_recipe
 from raycxr.search.record import Trial
-from raycxr.stages.cohort import SPLIT, Cohort, unseen
+from raycxr.stages.cohort import FOLD, SPLIT, Cohort, unseen
 from raycxr.stages.context import Context, open_data
 from raycxr.stages.origin import first_trunk
 from raycxr.stages.reporting import of_run, report_on
@@ -116,9 +117,12 @@ def _opened(
         is_new, left_out = unseen(store, folder.inherited())
         splits = split(store.index[is_new], recipe.split).reindex(store.index.index)
         folder.check_store(store)
-        if folder.has_results():  # the saved split stands, whatever a new release would draw
-            splits = folder.saved_splits()[SPLIT]
         cohort = Cohort(store, splits, outputs, recipe.negatives, left_out)
+        if folder.has_results():  # the saved split stands, whatever a new release would draw
+            saved = folder.saved_splits()
+            cohort = replace(cohort, splits=saved[SPLIT], folds=saved.get(FOLD))
+        elif recipe.split.folds:
+            cohort = cohort.in_folds(recipe.split)
         cohort.check(trains=True, searches=searches and recipe.search.is_on)
         folder.save(recipe, cohort)
         yield Stages(recipe, cohort, folder, context)

@@ -90,6 +90,15 @@ class Recipe(Settings):
             raise ValueError("pca_components cannot exceed the smallest size")
         return self
 
+    @model_validator(mode="after")
+    def _folds_stay_unseen(self) -> Self:
+        if self.split.folds and self.training.growing_epochs:
+            raise ValueError(
+                "split.folds needs training.growing_epochs=0, since a smaller member has seen "
+                "every fold"
+            )
+        return self
+
     def value(self, key: str) -> Any:
         return reduce(getattr, key.split("."), self)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from safetensors.torch import load
+from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 import raycxr
@@ -151,6 +152,36 @@ def test_fine_tuning_starts_from_the_bundle(finished, other_site, tmp_path):
         assert largest_difference(*weights) < 1e-6
 
 
+def test_folds_calibrate_on_logits_that_no_network_trained_on(finished, source, tmp_path):
+    sets = {**SMALL, "sizes": [32], "search.trials": 2, "split.folds": 2, "training.epochs": 3}
+    report = raycxr.run(finished / "store", tmp_path, "demo", sets)
+    splits = pd.read_parquet(tmp_path / "splits.parquet").query("split != 'test'")
+    assert (set(splits["split"]), set(splits["fold"])) == ({"train"}, {0, 1})
+    assert splits.groupby("patient")["fold"].nunique().max() == 1
+    trials = raycxr.run_search(finished / "store", tmp_path)
+    assert {epoch.validation_rows for it in trials for epoch in it.history} == {160}
+
+    findings = pd.read_csv(source / TABLE, index_col="Image Index")["Finding Labels"]
+    labels = findings[splits["image"].str.removeprefix("images/")].str.contains("Pneumothorax")
+    (logits,) = map(np.load, tmp_path.glob("members/*/32px/out-of-fold.npy"))
+    fit = Bundle.open(tmp_path).manifest.fits["float32"]
+    assert fit.auc["ensemble"] == pytest.approx(roc_auc_score(labels, logits))
+    assert fit.auc["ensemble"] == pytest.approx(max(it.auc for it in trials))
+    point = fit.points["Pneumothorax"]
+    assert point.calibrate(expit(logits)).mean() == pytest.approx(labels.mean(), abs=0.01)
+    assert fit.abstention
+    assert report.metrics["folds"] == 2
+
+
+def test_larger_members_go_on_from_the_smaller(finished, tmp_path):
+    sets = {**SMALL, "search.trials": 0, "training.growing_epochs": 1}
+    raycxr.run(finished / "store", tmp_path, "demo", sets)
+    (history,) = tmp_path.glob("members/*/48px/history.json")
+    small = json.loads((history.parents[1] / "32px" / "history.json").read_text())
+    (grown,) = json.loads(history.read_text())
+    assert grown["train_loss"] < small[0]["train_loss"] * 0.9
+
+
 def test_a_search_over_architectures_goes_on_after_failures(finished, tmp_path):
     space = {"model.architecture": ["cnn", "test_resnet"], "training.learning_rate": [1e30, 0.01]}
     frozen = {"model.weights": "random", "model.finetune_stages": 0}
@@ -226,6 +257,7 @@ def test_inspect_counts_the_images(source, tmp_path):
         (["--by", "scanner"], "no column 'scanner'"),
         (["--set", "resources.gpus_per_worker=1"], "can never fit"),
         (["--set", "resources.workers=64"], "too small for 64 workers"),
+        (["--set", "split.folds=3", "--set", "training.growing_epochs=1"], "has seen every fold"),
         (["--set", "sizes=[64]"], "has the sizes [32, 48]"),
     ],
 )

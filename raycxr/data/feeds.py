@@ -31,8 +31,8 @@ class Feed(Protocol):
     ) -> Iterator[Batch]:
         """Yield this worker's part of batches so long, with example i `copies[i]` times in all."""
 
-    def in_order(self, batch_size: int, worker: Worker) -> Iterator[Batch]:
-        """Yield this worker's share of the examples. The shares hold each one exactly once."""
+    def in_order(self, positions: np.ndarray, batch_size: int) -> Iterator[Batch]:
+        """Yield exactly these examples."""
 
 
 def cut(positions: np.ndarray, length: int) -> list[np.ndarray]:
@@ -66,8 +66,8 @@ class MemoryFeed:
         order = rng.permutation(np.repeat(np.arange(len(copies)), copies))
         return (self._gather(worker.share(batch)) for batch in divide(order, lengths))
 
-    def in_order(self, batch_size: int, worker: Worker) -> Iterator[Batch]:
-        return map(self._gather, cut(worker.share(np.arange(len(self.examples))), batch_size))
+    def in_order(self, positions: np.ndarray, batch_size: int) -> Iterator[Batch]:
+        return map(self._gather, cut(positions, batch_size))
 
     def _gather(self, positions: np.ndarray) -> Batch:
         return Batch(positions, np.stack([self.examples[position] for position in positions]))

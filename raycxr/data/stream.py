@@ -69,9 +69,8 @@ class StreamFeed:
         windows = [rng.permutation(window) for window in cut(mine, _piece_length(self.pixels))]
         return self._batches(windows, divide(np.concatenate(windows), shares[worker.rank]))
 
-    def in_order(self, batch_size: int, worker: Worker) -> Iterator[Batch]:
-        mine = worker.share(np.arange(len(self.rows)))
-        return self._batches(cut(mine, _piece_length(self.pixels)), cut(mine, batch_size))
+    def in_order(self, positions: np.ndarray, batch_size: int) -> Iterator[Batch]:
+        return self._batches(cut(positions, _piece_length(self.pixels)), cut(positions, batch_size))
 
     def _batches(self, pieces: list[np.ndarray], batches: list[np.ndarray]) -> Iterator[Batch]:
         if not pieces:

@@ -84,8 +84,9 @@ class Bundle:
 
     @property
     def id(self) -> str:
-        """Changes with anything that could change an answer."""
-        return fingerprint(self.manifest.model_dump(mode="json", exclude={"recipe"}))[:6]
+        """Changes with anything that could change an answer, and not with a new release."""
+        content = self.manifest.model_dump(mode="json", exclude={"recipe"}, exclude_defaults=True)
+        return fingerprint(content)[:6]
 
     @property
     def sizes(self) -> list[int]:

@@ -39,17 +39,25 @@ class LoadedMember:
     def read_maps(
         self, maps: Tensor, demographics: np.ndarray, explain: Sequence[int] = ()
     ) -> Reading:
-        features = pool(maps, self.pooling).cpu().requires_grad_(bool(explain))
-        with torch.enable_grad():
-            logits = self.head(features, torch.tensor(demographics))
-            slopes = {output: _slopes(logits[:, output], features) for output in explain}
+        features, fields = pool(maps, self.pooling).cpu(), torch.tensor(demographics)
         return Reading(
-            probabilities=expit(logits.detach().double().numpy()),
+            probabilities=expit(self.head(features, fields).double().numpy()),
             doubts=self.check.reasons(describe(maps)) if self.check else [None] * len(maps),
-            evidence={output: self._evidence(maps, it) for output, it in slopes.items()},
+            evidence=self._evidence(maps, features, fields, explain) if explain else {},
         )
 
-    def _evidence(self, maps: Tensor, slopes: Tensor) -> np.ndarray:
+    def _evidence(
+        self, maps: Tensor, features: Tensor, fields: Tensor, explain: Sequence[int]
+    ) -> dict[int, np.ndarray]:
+        if self.pooling == "log-sum-exp":  # each cell's own share of the odds
+            shares = self.head.scores(features, fields).softmax(dim=1).unflatten(1, maps.shape[2:])
+            return {output: shares[..., output].contiguous().numpy() for output in explain}
+        with torch.enable_grad():
+            logits = self.head(features.requires_grad_(), fields)
+            slopes = {output: _slopes(logits[:, output], features) for output in explain}
+        return {output: self._weighed(maps, it) for output, it in slopes.items()}
+
+    def _weighed(self, maps: Tensor, slopes: Tensor) -> np.ndarray:
         """Weigh each cell's features by their pull on the logit, as Grad-CAM does."""
         images, channels, rows, columns = maps.shape
         cells = maps.float().permute(0, 2, 3, 1)

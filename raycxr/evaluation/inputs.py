@@ -59,6 +59,7 @@ class Provenance:
     model_id: str | None = None
     precision: str | None = None
     split_counts: dict[str, int] = field(default_factory=dict)
+    folds: int | None = None  # of the training images, in place of a validation set
     official_split: bool = False
     shared_patient_share: float = 0.0  # of the test images, those whose patient is in training
     training_rows: pd.DataFrame | None = None  # to fit the baseline that sees no pixels

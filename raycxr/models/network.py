@@ -60,4 +60,4 @@ class Network(nn.Module):
 
 @torch.no_grad()
 def feature_count(trunk: Trunk, settings: ModelSettings, size: int) -> int:
-    return pool(trunk.eval()(torch.zeros(1, size, size)), settings.pooling).shape[1]
+    return pool(trunk.eval()(torch.zeros(1, size, size)), settings.pooling).shape[-1]

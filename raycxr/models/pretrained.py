@@ -30,7 +30,22 @@ def first_weights(settings: ModelSettings, size: int) -> TrunkWeights | None:
     """Return a backbone's weights before training, or None for the plain CNN."""
     if settings.is_plain:
         return None
-    return _fetch(settings.architecture, settings.weights, size)
+    weights = _fetch(settings.architecture, settings.weights, size)
+    _check_stages(settings, size)
+    return weights
+
+
+def _check_stages(settings: ModelSettings, size: int) -> None:
+    if settings.dropped_stages + settings.feature_stages == 1:
+        return
+    try:
+        with torch.device("meta"):
+            Backbone(settings, size).eval()(torch.zeros(1, size, size))
+    except (AssertionError, AttributeError):  # timm's answers to a stage that is not there
+        raise InputError(
+            f"{settings.architecture} does not offer so many stages; lower model.dropped_stages "
+            "or model.feature_stages."
+        ) from None
 
 
 @lru_cache(maxsize=8)

@@ -20,7 +20,16 @@ class Trunk(nn.Module):
     mean, std = 0.5, 0.25
     licence: str | None = None
 
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        self.mirrors = settings.mirror
+
     def forward(self, pixels: Tensor) -> Tensor:
+        if self.mirrors and not self.training:
+            return (self._one_view(pixels) + self._one_view(pixels.flip(2)).flip(3)) / 2
+        return self._one_view(pixels)
+
+    def _one_view(self, pixels: Tensor) -> Tensor:
         scaled = pixels.float() * (1 / (255 * self.std)) - self.mean / self.std
         # Adding the channel last gives channels-last strides without a copy.
         return self.maps(scaled.unsqueeze(3).permute(0, 3, 1, 2))
@@ -35,7 +44,7 @@ class Trunk(nn.Module):
 
 class PlainCnn(Trunk):
     def __init__(self, settings: ModelSettings, size: int) -> None:
-        super().__init__()
+        super().__init__(settings)
         if size < 2**settings.conv_layers:
             raise InputError(
                 f"{settings.conv_layers} convolution layers halve a {size} px image to nothing; "
@@ -61,7 +70,7 @@ class Backbone(Trunk):
     def __init__(self, settings: ModelSettings, size: int, **loading: Any) -> None:
         import timm  # takes over a second, which training a head on cached features never needs
 
-        super().__init__()
+        super().__init__(settings)
         name = settings.architecture
         options: dict[str, Any] = {"in_chans": 1, "num_classes": 0}
         self.input_size = size
@@ -72,7 +81,8 @@ class Backbone(Trunk):
             patch = getattr(embedding, "patch_size", (1,))[0]
             self.input_size = options["img_size"] = patch * round(size / patch)
         self.model: Any = timm.create_model(name, **options, **loading)
-        self.feature_stages = settings.feature_stages
+        self.dropped_stages = dropped = settings.dropped_stages
+        self.read_stages = list(range(-dropped - settings.feature_stages, -dropped))
         trained_with = cast(dict[str, Any], self.model.pretrained_cfg)
         self.mean, self.std = fmean(trained_with["mean"]), fmean(trained_with["std"])
         if settings.weights == "pretrained":
@@ -81,11 +91,11 @@ class Backbone(Trunk):
     def maps(self, images: Tensor) -> Tensor:
         if images.shape[-1] != self.input_size:
             images = functional.interpolate(images, self.input_size, mode="bilinear")
-        if self.feature_stages == 1:
+        if self.read_stages == [-1]:
             return self._as_maps(self.model.forward_features(images))
-        last, stages = self.model.forward_intermediates(images, indices=self.feature_stages)
-        last = self._as_maps(last)
-        earlier = [functional.adaptive_max_pool2d(maps, last.shape[2:]) for maps in stages[:-1]]
+        last, stages = self.model.forward_intermediates(images, self.read_stages, stop_early=True)
+        last = stages[-1] if self.dropped_stages else self._as_maps(last)
+        earlier = [_max_pooled(maps, last.shape[2]) for maps in stages[:-1]]
         return torch.cat([*earlier, last], dim=1)
 
     def _as_maps(self, features: Tensor) -> Tensor:
@@ -106,7 +116,14 @@ class Backbone(Trunk):
         *groups, rest = group_with_matcher(iter(named), matcher, return_values=True).values()
         groups = groups or [[]]
         groups[-1] += rest[:-1]
-        return groups
+        return groups[: len(groups) - self.dropped_stages]
+
+
+def _max_pooled(maps: Tensor, side: int) -> Tensor:
+    stride, rest = divmod(int(maps.shape[2]), int(side))
+    if rest:
+        return functional.adaptive_max_pool2d(maps, side)
+    return functional.max_pool2d(maps, stride)  # the same, but many times faster in OpenVINO
 
 
 def build_trunk(settings: ModelSettings, size: int) -> Trunk:

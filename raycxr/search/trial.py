@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Generator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -54,7 +54,7 @@ class TrialActor(tune.Trainable):
         return True
 
     def _train(self, config: Result) -> Generator[Epoch, None, None]:
-        job = self.bench.job_for(self.bench.recipe.with_values(config))
+        job = replace(self.bench.job_for(self.bench.recipe.with_values(config)), is_trial=True)
         if self.bench.placement.workers > 1:
             from raycxr.training.distributed import train_distributed
 

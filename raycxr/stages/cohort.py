@@ -1,7 +1,7 @@
 """The images of one run: a store's rows, split, with the labels of the recipe's task."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
@@ -15,13 +15,14 @@ from raycxr.data.columns import (
     TRAIN,
     VALIDATION,
 )
+from raycxr.data.splits import SplitSettings, draw_folds
 from raycxr.data.store import Store
 from raycxr.data.tasks import Negatives, targets
 from raycxr.ensemble.calibration import FEWEST_FOR_A_THRESHOLD, supports_threshold
 from raycxr.errors import InputError
 from raycxr.progress import say
 
-SPLIT, LAYOUT = "split", "layout"
+SPLIT, FOLD, LAYOUT = "split", "fold", "layout"
 # The ids in these public data sets name the same patient in every copy and excerpt.
 PUBLIC_LAYOUTS = ("nih", "chexpert", "siim")
 
@@ -33,24 +34,34 @@ class Cohort:
     outputs: list[str]
     negatives: Negatives
     left_out: dict[str, int] = field(default_factory=dict)  # beyond those that ingest left out
+    folds: pd.Series | None = None  # of the training rows, which then validate one another
 
     def rows(self, split: str) -> pd.DataFrame:
         """Return a split's rows. Only the test set keeps those that the task has no label for."""
-        rows = self.store.index[self.splits == split]
+        is_crossed = split == VALIDATION and self.folds is not None
+        rows = self.store.index[self.splits == (TRAIN if is_crossed else split)]
         return rows if split == TEST else rows[self.labels(rows).notna().any(axis=1)]
+
+    def in_folds(self, settings: SplitSettings) -> "Cohort":
+        """Pool the training and validation patients, and deal them out for cross-validation."""
+        splits = self.splits.replace(VALIDATION, TRAIN)
+        rows = self.store.index[splits == TRAIN]
+        return replace(self, splits=splits, folds=pd.Series(draw_folds(rows, settings), rows.index))
 
     def labels(self, rows: pd.DataFrame) -> pd.DataFrame:
         return targets(rows, self.outputs, self.negatives)
 
     def counts(self) -> dict[str, int]:
-        return {split: len(self.rows(split)) for split in SPLITS}
+        counts = {split: len(self.rows(split)) for split in SPLITS}
+        return counts if self.folds is None else {**counts, VALIDATION: 0}
 
     def has_official_test_set(self) -> bool:
         return bool((self.splits == TEST).equals(self.store.index[GIVEN_SPLIT] == TEST))
 
     def table(self) -> pd.DataFrame:
         """Return what `splits.parquet` holds."""
-        return self.store.index[[IMAGE, PATIENT, PIXEL_HASH]].assign(**{SPLIT: self.splits})
+        table = self.store.index[[IMAGE, PATIENT, PIXEL_HASH]].assign(**{SPLIT: self.splits})
+        return table if self.folds is None else table.assign(**{FOLD: self.folds.astype("Int64")})
 
     def check(self, trains: bool, searches: bool) -> None:
         """Refuse a task that cannot be learned or ranked, and name findings that are too rare."""

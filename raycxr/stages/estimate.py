@@ -31,8 +31,10 @@ def describe(recipe: Recipe, counts: dict[str, int], trials: int, capacity: Capa
     advice = " Without a GPU, --recipe quick is far faster." * (
         seconds > 7200 and not capacity.gpus and not model.is_frozen
     )
+    folds = recipe.split.folds
+    validating = f"validated in {folds} folds" if folds else f"{counts[VALIDATION]:,} to validate"
     return (
-        f"Images: {counts[TRAIN]:,} to train, {counts[VALIDATION]:,} to validate, "
+        f"Images: {counts[TRAIN]:,} to train, {validating}, "
         f"{counts[TEST]:,} to test.\nPlan: {'; '.join(steps)}; calibrate; report. "
         f"That takes roughly {duration(seconds)}, or less if training stops early.{advice}"
     )
@@ -47,19 +49,22 @@ def _seconds(recipe: Recipe, counts: dict[str, int], trials: int, capacity: Capa
         dtype = mixed_dtype(torch.device("cpu")) if training.precision == "auto" else torch.float32
         training_rate = TRAINING_EFFICIENCY * _core_flops(dtype) * capacity.cpus
         inference_rate = INFERENCE_EFFICIENCY * _core_flops(torch.float32) * capacity.cpus
+    folds = recipe.split.folds
     fitted = counts[TRAIN] + counts[VALIDATION]
     total = float(START_SECONDS * (len(recipe.sizes) + 3))
     for size in recipe.sizes:
         forward = forward_flops(model, size)
-        trainings = 1 + trials * UNPRUNED_SHARE * (size == recipe.sizes[0])
+        is_first = size == recipe.sizes[0]
+        trainings = (1 + trials * UNPRUNED_SHARE * is_first) * (folds or 1)
+        own = training.when_grown() if training.growing_epochs and not is_first else training
         total += forward * (counts[VALIDATION] + counts[TEST]) / inference_rate
         if can_cache_features(model, training):
-            is_int8 = training.precision == "auto" and not capacity.gpus
+            is_int8 = training.precision == "auto" and not capacity.gpus and not folds
             total += forward * fitted / inference_rate / (INT8_SPEED_UP if is_int8 else 1)
-            total += trainings * training.epochs * fitted * HEAD_SECONDS_AN_IMAGE
+            total += trainings * own.epochs * fitted * HEAD_SECONDS_AN_IMAGE
             continue
-        for phase, epochs in phases(model, training):
-            passes = counts[TRAIN] * (1 if phase == "head" else 3) + counts[VALIDATION]
+        for phase, epochs in phases(model, own):
+            passes = counts[TRAIN] * (0 if phase == "head" else 2) + fitted
             total += trainings * epochs * passes * forward / training_rate
     return total
 

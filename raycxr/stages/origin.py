@@ -6,7 +6,14 @@ from raycxr.models.pretrained import TrunkWeights, first_weights
 from raycxr.recipe import Recipe
 
 _TRUNK_SHAPE = {"architecture", "conv_layers", "filters"}
-_HEAD_SHAPE = {"feature_stages", "pooling", "dense_layers", "dense_size", "demographics"}
+_HEAD_SHAPE = {
+    "dropped_stages",
+    "feature_stages",
+    "pooling",
+    "dense_layers",
+    "dense_size",
+    "demographics",
+}
 
 
 def first_trunk(recipe: Recipe, size: int) -> TrunkWeights | None:

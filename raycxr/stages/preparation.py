@@ -9,7 +9,7 @@ import numpy as np
 import ray
 
 from raycxr.data.columns import TRAIN, VALIDATION, findings_in
-from raycxr.data.feeds import Feed, MemoryFeed, cut
+from raycxr.data.feeds import Feed, MemoryFeed, cut, divide
 from raycxr.data.parallel import map_on_workers
 from raycxr.data.stream import held, streamed
 from raycxr.data.tasks import targets
@@ -28,7 +28,7 @@ from raycxr.training.job import Examples, TrainingJob, can_cache_features
 # The keys that decide what a training is fed.
 INPUT_KEYS = (
     *("model.architecture", "model.weights", "model.pooling"),
-    *("model.feature_stages", "model.finetune_stages"),
+    *("model.dropped_stages", "model.feature_stages", "model.mirror", "model.finetune_stages"),
     *("training.augmentation", "training.mixup", "training.precision", "pca_components"),
 )
 HELD_SHARE = 0.5  # of a node's object store; the rest is for weights and passing blocks
@@ -43,7 +43,7 @@ def _inputs_key(recipe: Recipe, size: int) -> str:
     key = [size, recipe.pca_components]
     if not can_cache_features(recipe.model, recipe.training):
         return fingerprint(key)
-    features = [recipe.model.pooling, recipe.model.feature_stages, recipe.training.precision]
+    features = [recipe.model.pooling, recipe.model.trunk_reading, recipe.training.precision]
     return fingerprint([key, _weights_key(recipe, size), features])
 
 
@@ -55,30 +55,30 @@ class Supplies:
     labels: list[np.ndarray]  # of the training and the validation set, as are the next two
     demographics: list[np.ndarray]
     other_labels: list[np.ndarray]
+    folds: np.ndarray | None  # with them, the training set is the only one
     inputs: dict[str, list[Opener]] = field(default_factory=dict)
     weights: dict[str, Callable[[], bytes]] = field(default_factory=dict)
 
     def job(self, recipe: Recipe, size: int) -> TrainingJob:
         openers = self.inputs[_inputs_key(recipe, size)]
-        train, validation = map(
-            Examples, self.labels, self.demographics, openers, self.other_labels
-        )
+        sets = list(map(Examples, self.labels, self.demographics, openers, self.other_labels))
         return TrainingJob(
             recipe.model,
             recipe.training,
             size,
-            train,
-            validation,
+            train=sets[0],
+            validation=sets[-1],
             first_weights=self.weights.get(_weights_key(recipe, size)),
             first_head=first_head(recipe, size, self.outputs),
             on_cached_features=can_cache_features(recipe.model, recipe.training),
+            folds=self.folds,
         )
 
 
 class Preparer:
     def __init__(self, cohort: Cohort, capacity: Capacity, cache: Location) -> None:
         self.cohort, self.store, self.capacity, self.cache = cohort, cohort.store, capacity, cache
-        parts = [cohort.rows(TRAIN), cohort.rows(VALIDATION)]
+        parts = [cohort.rows(TRAIN)] + [cohort.rows(VALIDATION)] * (cohort.folds is None)
         self.rows = [part.index.to_numpy() for part in parts]
         others = [it for it in findings_in(self.store.index) if it not in cohort.outputs]
         self.supplies = Supplies(
@@ -86,6 +86,7 @@ class Preparer:
             [cohort.labels(part).to_numpy() for part in parts],
             [demographics_of(part) for part in parts],
             [targets(part, others).to_numpy() for part in parts],
+            None if cohort.folds is None else cohort.folds[self.rows[0]].to_numpy(int),
         )
         self.room = HELD_SHARE * capacity.object_store_bytes
 
@@ -115,7 +116,7 @@ class Preparer:
         assert weights  # only a backbone can be frozen
         shared, quantised = self.supplies.weights[_weights_key(recipe, size)], None
         may_reduce = recipe.training.precision == "auto" and not self.capacity.gpus
-        if may_reduce and is_heavy(recipe.model, size):
+        if may_reduce and self.cohort.folds is None and is_heavy(recipe.model, size):
             quantised = int8_trunk(weights.safetensors, size, recipe, self.cohort, self.cache)
         identity = [
             weights.checksum,
@@ -139,7 +140,7 @@ class Preparer:
             pieces = map_on_workers(make, work, f"Features at {size} px", placement)
             with file.writing() as stream:
                 np.save(stream, np.concatenate(pieces)[np.argsort(order)])
-        parts = np.split(np.load(io.BytesIO(file.read_bytes())), [len(self.rows[0])])
+        parts = divide(np.load(io.BytesIO(file.read_bytes())), np.array([*map(len, self.rows)]))
         return [partial(_open_features, ray.put(part)) for part in parts]
 
 

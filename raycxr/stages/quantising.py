@@ -21,7 +21,7 @@ def int8_trunk(
     """Return the trunk's int8 form, or None where it has no faithful one."""
     rows = cohort.rows(TRAIN).index.to_numpy()[:SAMPLES]
     identity = [hashlib.sha256(weights).hexdigest(), cohort.store.manifest.fingerprint]
-    key = fingerprint([identity, rows.tolist(), recipe.pca_components, recipe.model.feature_stages])
+    key = fingerprint([identity, rows.tolist(), recipe.pca_components, recipe.model.trunk_reading])
     file = cache / f"{size}px-{key}.int8"
     if not file.exists():
         from raycxr.models.int8 import quantise  # OpenVINO is loaded only where it is used
@@ -45,6 +45,9 @@ def with_int8(
     if wanted == "float32" or (
         wanted == "auto" and (capacity.gpus or not is_heavy(recipe.model, bundle.sizes[-1]))
     ):
+        return bundle
+    if cohort.folds is not None:
+        say("With folds, no unseen patients are left to judge int8 on: using full precision.")
         return bundle
     checksums, members = dict(bundle.manifest.checksums), []
     for member in bundle.manifest.members:

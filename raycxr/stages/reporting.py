@@ -64,6 +64,7 @@ def of_split(cohort: Cohort, title: str) -> Provenance:
     return Provenance(
         title=title,
         split_counts=cohort.counts(),
+        folds=None if cohort.folds is None else cohort.folds.nunique(),
         official_split=cohort.has_official_test_set(),
         shared_patient_share=shared_patient_share(cohort.store.index, cohort.splits),
     )

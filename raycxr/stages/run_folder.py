@@ -48,7 +48,9 @@ class RunFolder:
 
     def member(self, size: int, recipe: Recipe) -> TrainingFolder:
         """A longer search may find other settings, whose members get folders of their own."""
-        settings = recipe.model_dump(mode="json", include={"model", "training", "pca_components"})
+        # Leaving defaults out keeps the name when a release adds a setting.
+        deciding = {"model", "training", "pca_components"}
+        settings = recipe.model_dump(mode="json", include=deciding, exclude_defaults=True)
         return TrainingFolder(self.members / fingerprint(settings)[:8] / f"{size}px")
 
     def remove_checkpoints(self) -> None:

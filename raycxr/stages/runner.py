@@ -4,6 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property, partial
 
+from scipy.special import expit
+
 from raycxr.data.columns import TRAIN
 from raycxr.ensemble.assembly import draft_bundle
 from raycxr.ensemble.bundle import MANIFEST, Bundle
@@ -90,14 +92,16 @@ class Stages:
         sizes = [size for size in best.sizes if not self.run.member(size, best).is_finished()]
         if not sizes:
             return
-        placement = self._place([best], len(sizes), best.resources.workers)
+        grows = bool(best.training.growing_epochs)  # each member then waits for the one before
+        placement = self._place([best], 1 if grows else len(sizes), best.resources.workers)
         supplies = self._preparer.prepare([best], sizes)
         say(f"Training members, {placement}")
         train = partial(self._train_member, best, placement)
         threads = ThreadPoolExecutor(placement.at_once)
         try:
-            # The largest takes longest, so it starts first.
-            list(threads.map(train, [supplies.job(best, size) for size in reversed(sizes)]))
+            # Side by side, the largest takes longest, so it starts first.
+            jobs = [supplies.job(best, size) for size in sorted(sizes, reverse=not grows)]
+            list(threads.map(train, jobs))
         except BaseException:
             for size in sizes:
                 self.run.member(size, best).ask_to_stop()
@@ -106,7 +110,12 @@ class Stages:
             threads.shutdown(wait=False, cancel_futures=True)
 
     def _train_member(self, best: Recipe, placement: Placement, job: TrainingJob) -> None:
-        folder = self.run.member(job.size, best)
+        folder, position = self.run.member(job.size, best), best.sizes.index(job.size)
+        if best.training.growing_epochs and position:
+            smaller = self.run.member(best.sizes[position - 1], best)
+            if not smaller.is_finished():
+                return  # it has failed, and its error is on its way
+            job = job.grown_from(smaller.weights.read_bytes)
         for epoch in train_distributed(job, placement, folder):
             if epoch.seconds > QUIET_EPOCH_SECONDS:
                 say(
@@ -127,7 +136,7 @@ class Stages:
         recipe = best.model_dump(mode="json", exclude=private)
         if (self.run.bundle / MANIFEST).exists():
             bundle = Bundle.open(self.run.bundle)
-            if bundle.manifest.recipe == recipe:
+            if Recipe(**bundle.manifest.recipe) == Recipe(**recipe):
                 return bundle
         draft = draft_bundle(
             self.run.bundle,
@@ -138,6 +147,12 @@ class Stages:
             best.pca_components,
         )
         draft = with_int8(draft, best, self.cohort, self.run.features, self.context.capacity)
-        bundle = calibrated(draft.with_changes(recipe=recipe), self.cohort, best, self.context)
+        out_of_fold = {
+            size: expit(self.run.member(size, best).held_out_logits())
+            for size in best.sizes
+            if self.cohort.folds is not None
+        }
+        draft = draft.with_changes(recipe=recipe)
+        bundle = calibrated(draft, self.cohort, best, self.context, out_of_fold)
         bundle.publish()
         return bundle

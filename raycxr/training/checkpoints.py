@@ -7,6 +7,7 @@ from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 from raycxr.models.pretrained import to_safetensors
@@ -34,6 +35,13 @@ class TrainingFolder:
     @property
     def history_file(self) -> Location:
         return self.root / HISTORY
+
+    @property
+    def held_out_file(self) -> Location:
+        return self.root / "out-of-fold.npy"
+
+    def held_out_logits(self) -> np.ndarray:
+        return np.asarray(np.load(io.BytesIO(self.held_out_file.read_bytes())), np.float64)
 
     def new_permit(self) -> Location:
         """Write the file that workers train for as long as they see, and withdraw any before it."""
@@ -70,6 +78,9 @@ def train_into(folder: TrainingFolder, training: Training) -> Generator[Epoch, N
         yield epoch
     if writes:
         _save_history(folder, training)
+        if training.job.folds is not None:
+            with folder.held_out_file.writing() as stream:
+                np.save(stream, training.best_logits.numpy())
         folder.weights.write_bytes(to_safetensors(training.network.state_dict()))
         folder.checkpoint.remove()
 

@@ -1,7 +1,7 @@
 """All that one training needs, in a form that can be sent to a worker."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -32,6 +32,13 @@ class TrainingJob:
     first_weights: Callable[[], bytes] | None = None  # the trunk's, as safetensors
     first_head: bytes | None = None  # where training goes on from a bundle
     on_cached_features: bool = False
+    smaller_member: Callable[[], bytes] | None = None  # its finished weights, to go on from
+    # The fold of each example, for cross-validation. `validation` is then `train` itself.
+    folds: np.ndarray | None = None
+    is_trial: bool = False  # only its figures are wanted
+
+    def grown_from(self, smaller_member: Callable[[], bytes]) -> "TrainingJob":
+        return replace(self, training=self.training.when_grown(), smaller_member=smaller_member)
 
 
 class Epoch(Settings):
@@ -48,7 +55,8 @@ class Epoch(Settings):
 
 def can_cache_features(model: ModelSettings, training: TrainingSettings) -> bool:
     """A frozen trunk that sees the same pixels every epoch need only run once."""
-    return model.is_frozen and not training.augmentation.is_on and not training.mixup
+    is_varied = training.augmentation.is_on or training.mixup
+    return model.is_frozen and not is_varied and not model.scores_cells  # whole maps are too large
 
 
 def phases(model: ModelSettings, training: TrainingSettings) -> list[tuple[Phase, int]]:

@@ -1,6 +1,6 @@
 """How a member is trained."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -29,6 +29,7 @@ class AugmentationSettings(Settings):
 class TrainingSettings(Settings):
     epochs: int = Field(default=10, ge=1, le=10_000)
     head_epochs: int = Field(default=0, ge=0, le=10_000)
+    growing_epochs: int = Field(default=0, ge=0, le=10_000)
     patience: int = Field(default=3, ge=1)
     monitor: Literal["auc", "loss"] = "auc"
     batch_size: int = Field(default=32, ge=2, le=65_536)
@@ -48,3 +49,7 @@ class TrainingSettings(Settings):
     precision: Literal["auto", "float32"] = "auto"
     compile: Literal["auto"] | bool = "auto"
     seed: int = Field(default=0, ge=0)
+
+    def when_grown(self) -> Self:
+        """Return the settings for a member that goes on from a smaller one."""
+        return self.model_copy(update={"epochs": self.growing_epochs, "head_epochs": 0})

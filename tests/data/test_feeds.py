@@ -38,7 +38,8 @@ def test_workers_share_out_the_global_batches_of_one(copies, count):
 @given(st.integers(1, 40), st.integers(1, 8))
 def test_workers_score_each_row_once(rows, count):
     feed = MemoryFeed(np.zeros((rows, 1)))
-    batches = [it for rank in range(count) for it in feed.in_order(3, Worker(rank, count))]
+    shares = [Worker(rank, count).share(np.arange(rows)) for rank in range(count)]
+    batches = [it for share in shares for it in feed.in_order(share, 3)]
     assert np.concatenate([it.positions for it in batches]).tolist() == list(range(rows))
 
 

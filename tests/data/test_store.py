@@ -110,7 +110,9 @@ def test_workers_get_each_wanted_row_with_its_pixels(store, supply, monkeypatch)
     assert [len(a.inputs) + len(b.inputs) for a, b in zip(first, second, strict=True)] == [*lengths]
     assert list(np.bincount(np.concatenate([it.positions for it in first + second]))) == [*copies]
     assert list(shuffled(1, workers[0])[0].positions) != list(first[0].positions)
-    scored = [batch for worker in workers for batch in feed.in_order(16, worker)]
+    scored = [
+        batch for it in workers for batch in feed.in_order(it.share(np.arange(len(rows))), 16)
+    ]
     assert list(np.concatenate([it.positions for it in scored])) == list(range(len(rows)))
     for batch in first + second + scored:
         assert np.array_equal(batch.inputs, expected[rows[batch.positions]])

@@ -14,7 +14,7 @@ from raycxr.ensemble.predictor import Predictor
 from raycxr.errors import InputError
 from raycxr.evaluation.inputs import Scored
 from raycxr.evaluation.pointing import pointing
-from raycxr.models.head import Head, pool
+from raycxr.models.head import PLACE_GAIN, Head, pool
 from raycxr.models.settings import ModelSettings
 from raycxr.storage import Location
 from tests.ensemble.tiny_bundles import OUTPUTS, UNSEEN, chest, squares, tiny_bundle
@@ -42,10 +42,28 @@ def test_the_evidence_adds_up_to_a_linear_heads_logit(pooling, reduce):
     member = LoadedMember(Bundle.open(tiny_bundle()), 64, "float32")
     maps = torch.rand(2, 5, 3, 4)
     settings = ModelSettings(architecture="cnn", pooling=pooling)
-    member.pooling, member.head = pooling, Head(settings, pool(maps, pooling).shape[1], 2).eval()
+    member.pooling, member.head = pooling, Head(settings, pool(maps, pooling).shape[1], 2)
+    member.head.eval().requires_grad_(False)
     evidence = member.read_maps(maps, np.zeros((2, 3), "f4"), [1]).evidence[1]
     logits = member.head(pool(maps, pooling), None) - member.head.output.bias
     assert reduce(evidence, (1, 2)) == pytest.approx(logits[:, 1].detach().numpy(), abs=1e-5)
+
+
+def test_scored_cells_give_the_mean_of_their_odds_and_point_at_the_highest():
+    member, pooling = LoadedMember(Bundle.open(tiny_bundle()), 64, "float32"), "log-sum-exp"
+    head = (
+        Head(ModelSettings(pooling=pooling, demographics=True), 5, 2).eval().requires_grad_(False)
+    )
+    member.pooling, member.head = pooling, head
+    maps, fields = torch.rand(1, 5, 6, 6), np.ones((1, 3), "f4")
+    head.places[1, 1, 4] = 0.2
+    weight = head.output.weight[1].numpy()
+    logits = np.einsum("c,crk->rk", weight[:5], maps[0]) + weight[5:].sum()
+    odds = np.exp(logits + (head.output.bias[1] + PLACE_GAIN * head.places[1]).numpy())
+    reading = member.read_maps(maps, fields, [1])
+    assert reading.probabilities[0, 1] == pytest.approx(odds.mean() / (1 + odds.mean()), rel=1e-5)
+    assert reading.evidence[1][0] == pytest.approx(odds / odds.sum(), rel=1e-4)
+    assert peak(blend(reading.evidence[1])) == pytest.approx((4.5 / 6, 1.5 / 6), abs=0.02)
 
 
 def test_a_map_is_stretched_back_over_its_image():

@@ -38,6 +38,34 @@ def test_every_family_gives_square_maps_and_learns_in_every_stage(architecture, 
     assert all(any(it.grad is not None for it in stage) for stage in stages)
 
 
+@pytest.mark.parametrize("architecture", FAMILIES[1:])
+def test_a_dropped_stage_has_no_say_and_the_one_before_learns(architecture):
+    model = network(
+        architecture=architecture, dropped_stages=1, finetune_stages=1, pooling="log-sum-exp"
+    )
+    pixels = torch.randint(0, 256, (2, 100, 100), dtype=torch.uint8)
+    (stage,) = model.unfreeze(head_only=False)
+    before = model.eval()(pixels, None)
+    before.sum().backward()
+    assert any(it.grad is not None for it in stage)
+    used = {it for parameters in model.trunk.stages() for it in parameters}
+    dropped = set(model.trunk.parameters()) - used
+    for parameter in dropped:
+        parameter.data.fill_(float("nan"))
+    assert dropped
+    assert model(pixels, None).equal(before)
+
+
+def test_a_mirroring_model_gives_the_mean_of_both_views_but_trains_on_one():
+    plain, mirroring = (network(architecture="cnn", mirror=it).eval() for it in (False, True))
+    mirroring.load_state_dict(plain.state_dict())
+    pixels = torch.rand(2, 100, 100) * 255
+    views = plain(pixels, None), plain(pixels.flip(2), None)
+    assert not torch.allclose(*views, atol=1e-5)
+    torch.testing.assert_close(mirroring(pixels, None), sum(views) / 2, atol=1e-6, rtol=0)
+    assert mirroring.train()(pixels, None).equal(views[0])
+
+
 def test_the_plain_cnn_has_the_parameters_that_its_settings_imply():
     model = network(256, 1, architecture="cnn", pooling="flatten", dense_layers=1)
     convolutions = (9 + 1) * 32 + 2 * (9 * 32 + 1) * 32
@@ -73,6 +101,7 @@ def test_weights_from_a_folder_give_the_features_of_the_colour_model(tmp_path):
     [
         ({"architecture": "resnet50.tv_in1"}, "did you mean 'resnet50.tv_in1k'"),
         ({"architecture": "resnet18", "weights": "absent.safetensors"}, "does not exist"),
+        ({"architecture": "resnet18", "weights": "random", "dropped_stages": 6}, "so many stages"),
         ({"architecture": "resnet18", "weights": __file__}, "Cannot load the weights"),
     ],
 )

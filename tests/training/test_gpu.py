@@ -29,7 +29,7 @@ def test_mixed_precision_learns(dtype, monkeypatch):
     monkeypatch.setattr(setup, "mixed_dtype", lambda device: dtype)
     job = toys.job(TWO_PHASES, (200, 60), head_epochs=1, precision="auto", **BUSY)
     training = toys.trained(job, "cuda")
-    assert training.scaler.is_enabled() == (dtype == torch.float16)
+    assert training.learner.scaler.is_enabled() == (dtype == torch.float16)
     assert max(epoch.validation_auc for epoch in training.history) > 0.95
 
 

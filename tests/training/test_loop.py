@@ -1,11 +1,13 @@
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from sklearn.metrics import log_loss, roc_auc_score
 
+from raycxr.models.pretrained import to_safetensors
 from raycxr.training.augmentation import augment, mix, oversampling_copies
 from raycxr.training.loop import DivergedError, Training
 from raycxr.training.loss import best_constant_logits, positive_weights, summed_loss
@@ -73,7 +75,10 @@ def test_a_resumed_training_ends_with_the_same_weights(stop_after):
     second.restore(first.state())
     list(second.epochs())
     whole = toys.trained(job)
-    assert toys.largest_difference(second.kept.state_dict(), whole.kept.state_dict()) == 0
+    assert (
+        toys.largest_difference(second.learner.kept.state_dict(), whole.learner.kept.state_dict())
+        == 0
+    )
     assert whole.network.head.output.bias.shape == (1,)
 
 
@@ -135,3 +140,68 @@ def test_oversampling_lifts_only_rare_findings():
     labels[:4, 0], labels[50:, 1] = 1, 1
     assert oversampling_copies(labels, 0.2).tolist() == [5] * 4 + [1] * 96
     assert oversampling_copies(labels, 0).tolist() == [1] * 100
+
+
+def in_folds(job):
+    return replace(job, validation=job.train, folds=np.arange(len(job.train.labels)) % 4 // 2)
+
+
+def test_each_fold_is_scored_as_by_a_training_without_it():
+    job = in_folds(toys.job(epochs=1))
+    crossed, images = toys.trained(job), job.train.open_feed().examples
+
+    def part(chosen):
+        feed = partial(toys.MemoryFeed, images[chosen])
+        return toys.Examples(job.train.labels[chosen], job.train.demographics[chosen], feed)
+
+    for is_out in (job.folds == 0, job.folds == 1):
+        alone = toys.trained(replace(job, train=part(~is_out), validation=part(is_out), folds=None))
+        torch.testing.assert_close(crossed.best_logits[is_out], alone.best_logits)
+    whole = toys.trained(replace(job, folds=None))
+    assert toys.largest_difference(crossed.best_weights, whole.best_weights) == 0
+    assert crossed.history[0].validation_rows == len(images)
+    assert crossed.history[0].validation_auc == pytest.approx(
+        roc_auc_score(job.train.labels, crossed.best_logits)
+    )
+
+
+def test_a_trial_in_folds_gives_the_same_figures_with_one_network_less():
+    job = in_folds(toys.job())
+    member, trial = toys.trained(job), toys.trained(replace(job, is_trial=True))
+    assert (len(member.learners), len(trial.learners)) == (3, 2)
+    assert trial.best_logits.equal(member.best_logits)
+
+
+def test_a_training_in_folds_resumes():
+    job = in_folds(toys.job())
+    first, second = (Training(job, torch.device("cpu")) for _ in range(2))
+    next(first.epochs())
+    second.restore(first.state())
+    list(second.epochs())
+    assert second.best_logits.equal(toys.trained(job).best_logits)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        TWO_PHASES,
+        {**TWO_PHASES, "architecture": "test_vit"},
+        {**toys.SMALL_CNN, "pooling": "flatten"},
+    ],
+)
+def test_a_larger_member_goes_on_from_the_smaller(model):
+    job = toys.job(model, head_epochs=1, epochs=1, growing_epochs=2, auxiliary_weight=1)
+    smaller = toys.trained(job).network.state_dict()
+    job = replace(job, size=48, train=toys.examples(20, 0, 48), validation=toys.examples(9, 1, 48))
+    larger = Training(job.grown_from(partial(to_safetensors, smaller)), torch.device("cpu"))
+    first = larger.network.state_dict()
+    afresh = {
+        name
+        for name, it in smaller.items()
+        if not it.equal(first[name][: len(it)] if it.ndim else first[name])
+    }
+    assert all(
+        (name.startswith("head.") and model["architecture"] == "cnn") or "pos_embed" in name
+        for name in afresh
+    )
+    assert [epoch.phase for epoch in larger.epochs()] == ["all", "all"]

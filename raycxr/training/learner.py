@@ -1,0 +1,129 @@
+"""One network with its optimiser: an epoch of steps, and logits for examples that it never saw."""
+
+import math
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, distributed, nn
+
+from raycxr.data.feeds import Feed, Worker, batch_lengths
+from raycxr.training.augmentation import augment, mix
+from raycxr.training.job import Phase, TrainingJob, phases
+from raycxr.training.loss import summed_loss
+from raycxr.training.optimizers import build_optimizer, move_towards, set_rate
+from raycxr.training.setup import Targets, first_network, should_compile
+from raycxr.training.transfer import on_device
+
+
+class Learner:
+    def __init__(
+        self, job: TrainingJob, fold: int | None, feed: Feed, worker: Worker, device: torch.device
+    ) -> None:
+        """Learn from the job's training examples, all but those of `fold`."""
+        self.job, self.settings, self.feed = job, job.training, feed
+        self.worker, self.device = worker, device
+        if job.folds is None:
+            is_shown = np.ones(len(job.train.labels), bool)
+            self.held_out = np.arange(len(job.validation.labels))
+        else:
+            is_shown = job.folds != fold
+            self.held_out = np.flatnonzero(~is_shown)
+        self.targets = Targets.of(job, is_shown, device)
+        self.lengths = batch_lengths(int(self.targets.copies.sum()), self.settings.batch_size)
+        self.network = first_network(job, self.targets, feed, device)
+        # The network that is validated and kept: a running average of the trained one, or itself.
+        self.kept = deepcopy(self.network) if self.settings.average_weights else self.network
+        self.scaler = torch.GradScaler(enabled=self.network.trunk_dtype == torch.float16)
+        self._phase: Phase | None = None
+
+    def enter(self, phase: Phase) -> None:
+        if phase == self._phase:
+            return
+        self._phase = phase
+        stages = self.network.unfreeze(head_only=phase == "head")
+        self.optimizer = build_optimizer(
+            list(self.network.head.parameters()), stages, self.settings
+        )
+        self.network.compiled.clear()
+        steps = len(self.lengths) * dict(phases(self.job.model, self.settings))[phase]
+        if should_compile(self.job, steps, self.device):
+            torch.compiler.reset()  # or a reused process would run out of recompilations
+            mode = "reduce-overhead" if self.worker.count == 1 else None
+            compiled = torch.compile(self.network.features, mode=mode, dynamic=False)
+            self.network.compiled[int(self.worker.lengths(self.lengths)[0])] = compiled
+        self._forward: nn.Module = self.network
+        if self.worker.count > 1:
+            # DDP averages only what is trainable when it wraps, so each phase wraps anew. A static
+            # graph lets it pass over the parts of a backbone that only its classifier used.
+            self._forward = nn.parallel.DistributedDataParallel(self.network, static_graph=True)
+
+    def train_epoch(
+        self, number: int, done: int, length: int, before_step: Callable[[], None]
+    ) -> Tensor:
+        """Do epoch `number`, after `done` of the phase's `length`. Return this worker's loss."""
+        settings, targets, steps = self.settings, self.targets, len(self.lengths)
+        rng = np.random.default_rng([settings.seed, number])
+        torch.manual_seed(int(rng.integers(2**62)) + self.worker.rank)
+        batches = (
+            [inputs, self.job.train.demographics[positions], targets.labels[positions]]
+            for positions, inputs in self.feed.shuffled(
+                targets.copies, self.lengths, rng, self.worker
+            )
+        )
+        # Dividing by the global batch gives one gradient however the workers share it out.
+        shares = targets.shares / self.lengths.mean()
+        total = torch.zeros((), device=self.device)
+        self.network.train()
+        for step, batch in enumerate(on_device(batches, self.device)):
+            before_step()
+            batch[0] = augment(batch[0], settings.augmentation)
+            inputs, demographics, labels = mix(batch, settings.mixup) if settings.mixup else batch
+            set_rate(self.optimizer, done + (step + 0.5) / steps, length, settings)
+            logits = self._forward(inputs, demographics)
+            loss = summed_loss(logits, labels, targets.positive_weights) @ shares
+            self.scaler.scale(loss * self.worker.count).backward()
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
+            self.optimizer.zero_grad()
+            total += loss.detach()
+            if self.kept is not self.network:
+                span = min(settings.average_weights * steps, (number - 1) * steps + step + 1)
+                move_towards(self.kept, self.network, 1 / max(span, 1))
+        return total / steps
+
+    @torch.no_grad()
+    def score(self, feed: Feed, logits: Tensor) -> int:
+        """Fill in the logits of this worker's share of the held-out examples, and count them."""
+        if self.worker.count > 1:  # score with the BatchNorm statistics that will be saved
+            for buffer in self.kept.buffers():
+                distributed.broadcast(buffer, src=0)
+        self.kept.eval()
+        batch_size = math.ceil(self.settings.batch_size / self.worker.count)
+        batches = (
+            [inputs, self.job.validation.demographics[positions], positions]
+            for positions, inputs in feed.in_order(self.worker.share(self.held_out), batch_size)
+        )
+        rows = 0
+        for inputs, demographics, positions in on_device(batches, self.device):
+            logits[positions] = self.kept(inputs, demographics)[:, : self.targets.outputs]
+            rows += len(positions)
+        return rows
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "network": self.network.state_dict(),
+            "kept": self.kept.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "scaler": self.scaler.state_dict(),
+        }
+
+    def restore(self, state: dict[str, Any], phase: Phase) -> None:
+        self.network.load_state_dict(state["network"])
+        self.kept.load_state_dict(state["kept"])
+        self.enter(phase)
+        self.optimizer.load_state_dict(state["optimizer"])
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])
