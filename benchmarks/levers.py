@@ -1,12 +1,12 @@
 """What each training setting adds, by cross-validation over patients. Needs no Ray.
 
-    python benchmarks/levers.py --recipe findings --size 256 "training.average_weights=0" ...
+    python benchmarks/levers.py ["KEY=VALUE KEY=VALUE" ...]
 
-Each argument is one variant: `--set` texts with spaces between them. Every fold trains for the
-recipe's full number of epochs and keeps the last, so the held-out images choose nothing.
+Each argument is one variant of levers.yaml, and without any they are those of docs/accuracy.md. A
+variant is compared with the fullest earlier one that it extends. Every fold trains for all its
+epochs and keeps the last, so the held-out images choose nothing.
 """
 
-import hashlib
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
@@ -29,11 +29,29 @@ from raycxr.models.devices import best_device
 from raycxr.models.pretrained import first_weights, to_safetensors
 from raycxr.recipe import Recipe
 from raycxr.recipe_files import load_recipe
-from raycxr.storage import Location
+from raycxr.storage import Location, fingerprint
 from raycxr.training.job import Examples, TrainingJob
 from raycxr.training.loop import Training
 
 RESAMPLES = 300
+STANDARDISED = "model.standardise=true"
+CELLS = f"{STANDARDISED} model.dropped_stages=1 model.finetune_stages=2 model.pooling=log-sum-exp"
+GROWN = (
+    "sizes=128,192 training.epochs=8 training.growing_epochs=3 training.learning_rate=0.0005 "
+    "training.head_rate_scale=1 training.average_weights=1 training.augmentation.rotation=8 "
+    "training.augmentation.rescale=0.15 training.augmentation.contrast=0.25"
+)
+VARIANTS = [
+    "",
+    STANDARDISED,
+    CELLS,
+    f"{CELLS} model.mirror=true",
+    f"{CELLS} training.average_weights=1",
+    f"{CELLS} {GROWN}",
+    f"{CELLS} split.validation=0.2",
+    f"{CELLS} task=pneumothorax",
+    f"{CELLS} task=pneumothorax training.auxiliary_weight=4",
+]
 
 
 def held_out(
@@ -41,6 +59,9 @@ def held_out(
 ) -> pd.DataFrame:
     """Train the members on some rows, and return their mean probabilities for the others."""
     torch.set_num_threads(1)
+    patients = np.random.default_rng(0).permutation(rows[PATIENT].iloc[train].unique())
+    aside = patients[: int(recipe.split.validation * len(patients))]
+    train = train[~rows[PATIENT].iloc[train].isin(aside)]
     outputs = task_outputs(recipe.task, rows)
     others = [name for name in findings_in(rows) if name not in outputs]
 
@@ -104,10 +125,8 @@ def paired(rows: pd.DataFrame, first: pd.DataFrame, second: pd.DataFrame) -> str
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("variants", nargs="*")
-    parser.add_argument("--recipe", default="findings")
-    parser.add_argument("--set", action="append", default=[])
-    parser.add_argument("--size", type=int, default=256)
+    parser.add_argument("variants", nargs="*", default=VARIANTS)
+    parser.add_argument("--recipe", default=HERE / "levers.yaml")
     parser.add_argument("--cache", type=Path, default=HERE / "results" / "levers")
     parser.add_argument("--folds", type=int, default=2)
     options = parser.parse_args()
@@ -123,23 +142,25 @@ def main() -> None:
                 np.save(file, np.stack([resize(it.pixels, [size])[size] for it in decoded]))
         return file
 
-    pool = ProcessPoolExecutor(options.folds, multiprocessing.get_context("spawn"))
     dealer = GroupKFold(options.folds, shuffle=True, random_state=0)
     parts = list(zip(*dealer.split(rows, groups=rows[PATIENT]), strict=True))
-    planned = []
-    for variant in ["", *options.variants]:
-        sets = [f"sizes={options.size}", *options.set, *variant.split()]
-        recipe = load_recipe(options.recipe, sets)
-        deciding = {"task", "sizes", "model", "training"}
-        key = f"{options.folds} {recipe.model_dump_json(include=deciding, exclude_defaults=True)}"
-        file = options.cache / f"{hashlib.sha256(key.encode()).hexdigest()[:12]}.parquet"
-        work = partial(held_out, recipe, rows, {size: pixels(size) for size in recipe.sizes})
-        planned.append((variant, file, None if file.exists() else pool.map(work, *parts)))
-    for variant, file, folds in planned:
-        if folds:
-            pd.concat(folds).sort_index().to_parquet(file)
-        first, own = (pd.read_parquet(it) for it in (planned[0][1], file))
-        print(f"{variant or 'as it is'} [{file.stem}]\n  {paired(rows, first, own)}", flush=True)
+    pool = ProcessPoolExecutor(options.folds, multiprocessing.get_context("spawn"))
+    scored: dict[frozenset[str], pd.DataFrame] = {}
+    for variant in options.variants:
+        recipe, own = load_recipe(options.recipe, variant.split()), frozenset(variant.split())
+        file = options.cache / f"{options.folds}-{cache_key(recipe)}.parquet"
+        if not file.exists():
+            work = partial(held_out, recipe, rows, {size: pixels(size) for size in recipe.sizes})
+            pd.concat(pool.map(work, *parts)).sort_index().to_parquet(file)
+        scored[own] = pd.read_parquet(file)
+        parent = max((it for it in scored if it < own), key=len, default=own)
+        print(" ".join(sorted(own - parent or own)) or "as it is")
+        print(f"  {paired(rows, scored[parent], scored[own])}", flush=True)
+
+
+def cache_key(recipe: Recipe) -> str:
+    deciding = {"task", "sizes", "split", "model", "training"}
+    return fingerprint(recipe.model_dump(mode="json", include=deciding, exclude_defaults=True))
 
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ from raycxr.training.settings import TrainingSettings
 
 Value = bool | int | float | str | None
 SEARCHABLE = ("model.", "training.", "pca_components")
+_LISTED_ONLY = ("model.dropped_stages", "model.feature_stages")  # each has features of its own
 
 
 class Range(Settings):
@@ -148,9 +149,13 @@ def build_recipe(tree: dict[str, Any]) -> Recipe:
                 f"{key} cannot be searched, since trials are compared on one task and one "
                 "validation set; make a run for each value, and use `raycxr compare`."
             )
+        if key == "training.growing_epochs":
+            raise InputError(
+                f"{key} cannot be searched, since trials train the smallest size only."
+            )
         values = [recipe.with_values({key: it}).value(key) for it in ends(dimension)]
         is_numeric = key.startswith(("model.", "training.")) and not isinstance(values[0], bool)
-        if isinstance(dimension, Range) and not is_numeric:
+        if isinstance(dimension, Range) and (not is_numeric or key in _LISTED_ONLY):
             raise InputError(f"{key} cannot be searched over a range; list its choices.")
         if any(isinstance(it, Settings) for it in values):
             raise InputError(f"{key} is a section; search the keys in it.")

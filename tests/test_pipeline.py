@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -144,11 +145,11 @@ def test_calibration_changes_the_thresholds_and_keeps_the_weights(finished, othe
 
 
 def test_fine_tuning_starts_from_the_bundle(finished, other_site, tmp_path):
-    hardly = {"training.epochs": 1, "training.learning_rate": 1e-9, "sizes": [32]}
+    hardly = {"training.epochs": 1, "training.learning_rate": 1e-9, "training.growing_epochs": 1}
     raycxr.run(other_site, tmp_path, overrides=hardly, start_from=finished)
     old, new = Bundle.open(finished), Bundle.open(tmp_path)
-    for part in ("trunk", "head"):
-        weights = (load(it.read(it.member(32).files[part])) for it in (old, new))
+    for part, size in product(("trunk", "head"), old.sizes):
+        weights = (load(it.read(it.member(size).files[part])) for it in (old, new))
         assert largest_difference(*weights) < 1e-6
 
 
@@ -171,6 +172,9 @@ def test_folds_calibrate_on_logits_that_no_network_trained_on(finished, source, 
     assert point.calibrate(expit(logits)).mean() == pytest.approx(labels.mean(), abs=0.01)
     assert fit.abstention
     assert report.metrics["folds"] == 2
+
+    raycxr.export(finished / "store", tmp_path / "arrays", "demo", sets)
+    assert list(np.load(tmp_path / "arrays" / "train_folds.npy")) == list(splits["fold"])
 
 
 def test_larger_members_go_on_from_the_smaller(finished, tmp_path):

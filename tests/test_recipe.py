@@ -77,6 +77,8 @@ def test_a_file_reads_the_same_however_it_was_saved(content, tmp_path):
         ("search: {space: {model.dropout: {low: 0.5, high: 0.1}}}", "low must be below high"),
         ("search: {space: {model.dropout: []}}", "at least 1"),
         ("search: {space: {model.demographics: {low: 0, high: 1}}}", "list its choices"),
+        ("search: {space: {model.feature_stages: {low: 1, high: 3}}}", "list its choices"),
+        ("search: {space: {training.growing_epochs: [1, 2]}}", "smallest size only"),
         ("a: &a [1]\nb: *a", "aliases"),
         ("sizes: " + "[" * 500, "nesting"),
         ("- 1", "no recipe"),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from raycxr.data.columns import IMAGE, SPLITS
+from raycxr.data.columns import IMAGE, SPLITS, TEST, TRAIN
 from raycxr.data.feeds import cut
 from raycxr.data.splits import split
 from raycxr.data.store import Store, is_store
@@ -92,7 +92,9 @@ def export(
         outputs = task_outputs(settings.task, store.index)
         cohort = Cohort(store, split(store.index, settings.split), outputs, settings.negatives)
         _save(folder / "outputs.npy", np.array(outputs, str))
-        for name in SPLITS:
+        if settings.split.folds:
+            _save(folder / "train_folds.npy", cohort.in_folds(settings.split).training_folds())
+        for name in (TRAIN, TEST) if settings.split.folds else SPLITS:
             rows = cohort.rows(name)
             _save(folder / f"{name}_ids.npy", np.array(rows[IMAGE].tolist(), str))
             _save(folder / f"{name}_labels.npy", cohort.labels(rows).to_numpy())

@@ -64,6 +64,8 @@ def calibrate(
     local = {"split": {**Recipe().split.model_dump(), "test": LOCAL_TEST_SHARE}}
     free = ("source", "report", "resources", "negatives", "split", "ensemble")
     recipe = _recipe(original, {**local, "start_from": str(original.folder)}, overrides, free)
+    if recipe.split.folds:
+        raise InputError("Calibrating trains nothing, so it needs no folds; leave out split.folds.")
     found = _open(data, original, recipe, folder.store)
     with Context(folder.root, address) as context:
         folder.open_for(recipe)

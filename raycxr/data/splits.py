@@ -80,6 +80,8 @@ def split(index: pd.DataFrame, settings: SplitSettings) -> pd.Series:
     for name in SPLITS:
         if not (splits == name).any():
             raise _empty(name, rows, settings)
+    if settings.folds:
+        splits = splits.replace(VALIDATION, TRAIN)
     return splits.reindex(range(len(index))).set_axis(index.index).astype("str").rename("split")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from copy import deepcopy
 from statistics import fmean
 from typing import Any, cast
 
@@ -93,10 +94,14 @@ class Backbone(Trunk):
             images = functional.interpolate(images, self.input_size, mode="bilinear")
         if self.read_stages == [-1]:
             return self._as_maps(self.model.forward_features(images))
-        last, stages = self.model.forward_intermediates(images, self.read_stages, stop_early=True)
-        last = stages[-1] if self.dropped_stages else self._as_maps(last)
-        earlier = [_max_pooled(maps, last.shape[2]) for maps in stages[:-1]]
-        return torch.cat([*earlier, last], dim=1)
+        if self.dropped_stages:
+            *earlier, last = self.model.forward_intermediates(
+                images, self.read_stages, stop_early=True, intermediates_only=True
+            )
+        else:
+            features, (*earlier, _) = self.model.forward_intermediates(images, self.read_stages)
+            last = self._as_maps(features)
+        return torch.cat([*(_max_pooled(it, last.shape[2]) for it in earlier), last], dim=1)
 
     def _as_maps(self, features: Tensor) -> Tensor:
         if features.ndim == 3:  # a transformer's tokens, those of the patches last
@@ -116,7 +121,17 @@ class Backbone(Trunk):
         *groups, rest = group_with_matcher(iter(named), matcher, return_values=True).values()
         groups = groups or [[]]
         groups[-1] += rest[:-1]
-        return groups[: len(groups) - self.dropped_stages]
+        if not self.dropped_stages:
+            return groups
+        used = self._used_parameters()  # timm's groups need not end where its stages do
+        return [kept for group in groups if (kept := [it for it in group if it in used])]
+
+    def _used_parameters(self) -> set[nn.Parameter]:
+        twin = deepcopy(self).cpu().eval().requires_grad_(True)
+        twin.zero_grad()
+        twin(torch.zeros(1, self.input_size, self.input_size)).sum().backward()
+        pairs = zip(self.parameters(), twin.parameters(), strict=True)
+        return {own for own, copy in pairs if copy.grad is not None}
 
 
 def _max_pooled(maps: Tensor, side: int) -> Tensor:

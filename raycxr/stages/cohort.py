@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import pandas as pd
 
 from raycxr.data.columns import (
@@ -43,10 +44,13 @@ class Cohort:
         return rows if split == TEST else rows[self.labels(rows).notna().any(axis=1)]
 
     def in_folds(self, settings: SplitSettings) -> "Cohort":
-        """Pool the training and validation patients, and deal them out for cross-validation."""
-        splits = self.splits.replace(VALIDATION, TRAIN)
-        rows = self.store.index[splits == TRAIN]
-        return replace(self, splits=splits, folds=pd.Series(draw_folds(rows, settings), rows.index))
+        """Deal out the training patients for cross-validation."""
+        rows = self.store.index[self.splits == TRAIN]
+        return replace(self, folds=pd.Series(draw_folds(rows, settings), rows.index))
+
+    def training_folds(self) -> np.ndarray:
+        assert self.folds is not None
+        return self.folds[self.rows(TRAIN).index].to_numpy(int)
 
     def labels(self, rows: pd.DataFrame) -> pd.DataFrame:
         return targets(rows, self.outputs, self.negatives)

@@ -65,7 +65,7 @@ def _seconds(recipe: Recipe, counts: dict[str, int], trials: int, capacity: Capa
             continue
         for phase, epochs in phases(model, own):
             passes = counts[TRAIN] * (0 if phase == "head" else 2) + fitted
-            total += trainings * epochs * passes * forward / training_rate
+            total += trainings * epochs * passes * forward / (1 + model.mirror) / training_rate
     return total
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import ray
 
 from raycxr.data.columns import TRAIN, VALIDATION, findings_in
-from raycxr.data.feeds import Feed, MemoryFeed, cut, divide
+from raycxr.data.feeds import Feed, MemoryFeed, cut
 from raycxr.data.parallel import map_on_workers
 from raycxr.data.stream import held, streamed
 from raycxr.data.tasks import targets
@@ -86,7 +86,7 @@ class Preparer:
             [cohort.labels(part).to_numpy() for part in parts],
             [demographics_of(part) for part in parts],
             [targets(part, others).to_numpy() for part in parts],
-            None if cohort.folds is None else cohort.folds[self.rows[0]].to_numpy(int),
+            None if cohort.folds is None else cohort.training_folds(),
         )
         self.room = HELD_SHARE * capacity.object_store_bytes
 
@@ -112,7 +112,8 @@ class Preparer:
         return [held(pixels, rows) for rows in self.rows]
 
     def _features(self, recipe: Recipe, size: int) -> list[Opener]:
-        weights, rows = first_trunk(recipe, size), np.concatenate(self.rows)
+        # In the store's order, each row group is read once.
+        weights, rows = first_trunk(recipe, size), np.sort(np.concatenate(self.rows))
         assert weights  # only a backbone can be frozen
         shared, quantised = self.supplies.weights[_weights_key(recipe, size)], None
         may_reduce = recipe.training.precision == "auto" and not self.capacity.gpus
@@ -126,8 +127,7 @@ class Preparer:
         ]
         file = self.cache / f"{size}px-{fingerprint([_inputs_key(recipe, size), identity])}.npy"
         if not file.exists():
-            order = np.argsort(rows)  # so that each row group is read once
-            work = cut(rows[order], PIECE_ROWS)
+            work = cut(rows, PIECE_ROWS)
             placement = self.capacity.place_scoring(recipe.resources, len(work))
             make = partial(
                 feature_reader,
@@ -139,8 +139,9 @@ class Preparer:
             )
             pieces = map_on_workers(make, work, f"Features at {size} px", placement)
             with file.writing() as stream:
-                np.save(stream, np.concatenate(pieces)[np.argsort(order)])
-        parts = divide(np.load(io.BytesIO(file.read_bytes())), np.array([*map(len, self.rows)]))
+                np.save(stream, np.concatenate(pieces))
+        features = np.load(io.BytesIO(file.read_bytes()))
+        parts = [features[np.searchsorted(rows, part)] for part in self.rows]
         return [partial(_open_features, ray.put(part)) for part in parts]
 
 

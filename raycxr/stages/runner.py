@@ -115,7 +115,8 @@ class Stages:
             smaller = self.run.member(best.sizes[position - 1], best)
             if not smaller.is_finished():
                 return  # it has failed, and its error is on its way
-            job = job.grown_from(smaller.weights.read_bytes)
+            # A bundle that is fine-tuned has a member of this size to go on from.
+            job = job.grown_from(None if best.start_from else smaller.weights.read_bytes)
         for epoch in train_distributed(job, placement, folder):
             if epoch.seconds > QUIET_EPOCH_SECONDS:
                 say(

@@ -37,7 +37,7 @@ class TrainingJob:
     folds: np.ndarray | None = None
     is_trial: bool = False  # only its figures are wanted
 
-    def grown_from(self, smaller_member: Callable[[], bytes]) -> "TrainingJob":
+    def grown_from(self, smaller_member: Callable[[], bytes] | None) -> "TrainingJob":
         return replace(self, training=self.training.when_grown(), smaller_member=smaller_member)
 
 

@@ -37,12 +37,8 @@ class Learner:
         # The network that is validated and kept: a running average of the trained one, or itself.
         self.kept = deepcopy(self.network) if self.settings.average_weights else self.network
         self.scaler = torch.GradScaler(enabled=self.network.trunk_dtype == torch.float16)
-        self._phase: Phase | None = None
 
     def enter(self, phase: Phase) -> None:
-        if phase == self._phase:
-            return
-        self._phase = phase
         stages = self.network.unfreeze(head_only=phase == "head")
         self.optimizer = build_optimizer(
             list(self.network.head.parameters()), stages, self.settings
@@ -50,7 +46,6 @@ class Learner:
         self.network.compiled.clear()
         steps = len(self.lengths) * dict(phases(self.job.model, self.settings))[phase]
         if should_compile(self.job, steps, self.device):
-            torch.compiler.reset()  # or a reused process would run out of recompilations
             mode = "reduce-overhead" if self.worker.count == 1 else None
             compiled = torch.compile(self.network.features, mode=mode, dynamic=False)
             self.network.compiled[int(self.worker.lengths(self.lengths)[0])] = compiled
@@ -120,10 +115,9 @@ class Learner:
             "scaler": self.scaler.state_dict(),
         }
 
-    def restore(self, state: dict[str, Any], phase: Phase) -> None:
+    def restore(self, state: dict[str, Any]) -> None:
         self.network.load_state_dict(state["network"])
         self.kept.load_state_dict(state["kept"])
-        self.enter(phase)
         self.optimizer.load_state_dict(state["optimizer"])
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])

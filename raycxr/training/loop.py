@@ -12,7 +12,7 @@ from raycxr.data.feeds import Worker
 from raycxr.errors import InputError
 from raycxr.metrics import mean_auc
 from raycxr.models.devices import keep_freed_memory
-from raycxr.training.job import Epoch, TrainingJob, phases
+from raycxr.training.job import Epoch, Phase, TrainingJob, phases
 from raycxr.training.learner import Learner
 from raycxr.training.loss import summed_loss
 
@@ -54,10 +54,11 @@ class Training:
             started = time.monotonic()
             number = len(self.history) + 1
             phase, done, length = schedule[number - 1]
-            losses = []
-            for learner in self.learners:
-                learner.enter(phase)
-                losses.append(learner.train_epoch(number, done, length, self.before_step))
+            if not done:
+                self._enter(phase)
+            losses = [
+                it.train_epoch(number, done, length, self.before_step) for it in self.learners
+            ]
             train_loss = float(self._sum_over_workers(torch.stack(losses).mean()))
             logits, loss, rows = self._validate()
             if not math.isfinite(train_loss + loss):
@@ -93,6 +94,13 @@ class Training:
         self.network.load_state_dict(self.best_weights)
         self.network.head.keep_outputs(self.learner.targets.outputs)
 
+    def _enter(self, phase: Phase) -> None:
+        if self.device.type == "cuda" or self.settings.compile is True:
+            # A reused process would otherwise run out of recompilations.
+            torch.compiler.reset()
+        for learner in self.learners:
+            learner.enter(phase)
+
     def _merit(self, loss: float, auc: float | None) -> tuple[float, float]:
         """The loss decides between equal AUCs, and where there is none."""
         return (auc or 0.0) * (self.settings.monitor == "auc"), -loss
@@ -124,5 +132,6 @@ class Training:
     def restore(self, state: dict[str, Any]) -> None:
         self.history = [Epoch(**epoch) for epoch in state["history"]]
         self.best_weights, self.best_logits = state["best_weights"], state["best_logits"].cpu()
+        self._enter(self.history[-1].phase)
         for learner, saved in zip(self.learners, state["learners"], strict=True):
-            learner.restore(saved, self.history[-1].phase)
+            learner.restore(saved)

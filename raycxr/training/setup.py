@@ -71,7 +71,7 @@ def first_network(job: TrainingJob, targets: Targets, feed: Feed, device: torch.
     elif job.on_cached_features:
         batches = feed.in_order(shown, 4096)
         network.head.standardise_on(torch.cat([torch.from_numpy(it.inputs) for it in batches]))
-    elif job.model.standardise:
+    elif job.model.standardise and job.model.is_pretrained:  # random ones have no scale to keep
         batches = feed.in_order(shown[:IMAGES_TO_STANDARDISE], 8)
         with torch.no_grad():
             found = [network.eval().features(torch.tensor(it.inputs).to(device)) for it in batches]

@@ -23,7 +23,7 @@ def network(size=100, outputs=3, **settings):
 
 
 @pytest.mark.parametrize("feature_stages", [1, 2])
-@pytest.mark.parametrize("architecture", FAMILIES)
+@pytest.mark.parametrize("architecture", [*FAMILIES, "mobilenetv3_small_050"])
 def test_every_family_gives_square_maps_and_learns_in_every_stage(architecture, feature_stages):
     model = network(architecture=architecture, feature_stages=feature_stages, dense_layers=2)
     pixels = torch.randint(0, 256, (2, 100, 100), dtype=torch.uint8)
@@ -38,7 +38,9 @@ def test_every_family_gives_square_maps_and_learns_in_every_stage(architecture, 
     assert all(any(it.grad is not None for it in stage) for stage in stages)
 
 
-@pytest.mark.parametrize("architecture", FAMILIES[1:])
+@pytest.mark.parametrize(
+    "architecture", [*FAMILIES[1:], "efficientnet_b0", "mobilenetv3_small_050"]
+)
 def test_a_dropped_stage_has_no_say_and_the_one_before_learns(architecture):
     model = network(
         architecture=architecture, dropped_stages=1, finetune_stages=1, pooling="log-sum-exp"
@@ -47,7 +49,7 @@ def test_a_dropped_stage_has_no_say_and_the_one_before_learns(architecture):
     (stage,) = model.unfreeze(head_only=False)
     before = model.eval()(pixels, None)
     before.sum().backward()
-    assert any(it.grad is not None for it in stage)
+    assert all(it.grad is not None for it in stage)
     used = {it for parameters in model.trunk.stages() for it in parameters}
     dropped = set(model.trunk.parameters()) - used
     for parameter in dropped:
