@@ -49,8 +49,6 @@ VARIANTS = [
     f"{CELLS} training.average_weights=1",
     f"{CELLS} {GROWN}",
     f"{CELLS} split.validation=0.2",
-    f"{CELLS} task=pneumothorax",
-    f"{CELLS} task=pneumothorax training.auxiliary_weight=4",
 ]
 
 
@@ -63,12 +61,11 @@ def held_out(
     aside = patients[: int(recipe.split.validation * len(patients))]
     train = train[~rows[PATIENT].iloc[train].isin(aside)]
     outputs = task_outputs(recipe.task, rows)
-    others = [name for name in findings_in(rows) if name not in outputs]
 
     def examples(images: np.ndarray, part: np.ndarray) -> Examples:
-        labels, other = (targets(rows.iloc[part], it).to_numpy() for it in (outputs, others))
+        labels = targets(rows.iloc[part], outputs).to_numpy()
         nothing = np.zeros((len(part), 3), np.float32)
-        return Examples(labels, nothing, partial(MemoryFeed, images[part]), other)
+        return Examples(labels, nothing, partial(MemoryFeed, images[part]))
 
     settings = recipe.training.model_copy(update={"patience": 10_000})
     members, smaller = [], None
@@ -86,7 +83,7 @@ def held_out(
         with torch.no_grad():
             batches = torch.from_numpy(images[test]).to(training.device).split(8)
             members.append(torch.cat([smaller(it, None) for it in batches]).sigmoid().cpu())
-    return pd.DataFrame(torch.stack(members).mean(dim=0)[:, : len(outputs)], test, outputs)
+    return pd.DataFrame(torch.stack(members).mean(dim=0), test, outputs)
 
 
 def figures(rows: pd.DataFrame, probabilities: pd.DataFrame) -> pd.Series:

@@ -23,8 +23,7 @@ def examples(count, seed, size=SIZE):
     images = rng.integers(0, 160, (count, size, size), dtype=np.uint8)
     images[labels[:, 0] == 1, 8:16, 8:16] = 250
     demographics = rng.normal(size=(count, 3)).astype(np.float32)
-    others = rng.integers(0, 2, (count, 2)).astype(np.float32)
-    return Examples(labels, demographics, partial(MemoryFeed, images), others)
+    return Examples(labels, demographics, partial(MemoryFeed, images))
 
 
 def job(model=SMALL_CNN, rows=(50, 23), **training):

@@ -64,13 +64,6 @@ class Head(nn.Module):
         self.output.weight.mul_(0.1)
         self.output.bias.copy_(logits)
 
-    def keep_outputs(self, count: int) -> None:
-        """Drop the outputs after the first `count`, which served training only."""
-        self.output.weight = nn.Parameter(self.output.weight[:count])
-        self.output.bias = nn.Parameter(self.output.bias[:count])
-        if self.places is not None:
-            self.places = nn.Parameter(self.places[:count])
-
     def forward(self, features: Tensor, demographics: Tensor) -> Tensor:
         scores = self.scores(features, demographics)
         if self.places is None:

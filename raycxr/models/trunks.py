@@ -27,10 +27,10 @@ class Trunk(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         if self.mirrors and not self.training:
-            return (self._one_view(pixels) + self._one_view(pixels.flip(2)).flip(3)) / 2
-        return self._one_view(pixels)
+            return (self.one_view(pixels) + self.one_view(pixels.flip(2)).flip(3)) / 2
+        return self.one_view(pixels)
 
-    def _one_view(self, pixels: Tensor) -> Tensor:
+    def one_view(self, pixels: Tensor) -> Tensor:
         scaled = pixels.float() * (1 / (255 * self.std)) - self.mean / self.std
         # Adding the channel last gives channels-last strides without a copy.
         return self.maps(scaled.unsqueeze(3).permute(0, 3, 1, 2))

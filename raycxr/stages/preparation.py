@@ -8,11 +8,10 @@ from functools import partial
 import numpy as np
 import ray
 
-from raycxr.data.columns import TRAIN, VALIDATION, findings_in
+from raycxr.data.columns import TRAIN, VALIDATION
 from raycxr.data.feeds import Feed, MemoryFeed, cut
 from raycxr.data.parallel import map_on_workers
 from raycxr.data.stream import held, streamed
-from raycxr.data.tasks import targets
 from raycxr.ensemble.scoring import PIECE_ROWS
 from raycxr.models.demographics import demographics_of
 from raycxr.models.features import feature_reader
@@ -52,16 +51,15 @@ class Supplies:
     """Makes the job for any recipe that was prepared. It is light enough to send to a trial."""
 
     outputs: list[str]
-    labels: list[np.ndarray]  # of the training and the validation set, as are the next two
+    labels: list[np.ndarray]  # of the training and the validation set, as is the next
     demographics: list[np.ndarray]
-    other_labels: list[np.ndarray]
     folds: np.ndarray | None  # with them, the training set is the only one
     inputs: dict[str, list[Opener]] = field(default_factory=dict)
     weights: dict[str, Callable[[], bytes]] = field(default_factory=dict)
 
     def job(self, recipe: Recipe, size: int) -> TrainingJob:
         openers = self.inputs[_inputs_key(recipe, size)]
-        sets = list(map(Examples, self.labels, self.demographics, openers, self.other_labels))
+        sets = list(map(Examples, self.labels, self.demographics, openers))
         return TrainingJob(
             recipe.model,
             recipe.training,
@@ -80,12 +78,10 @@ class Preparer:
         self.cohort, self.store, self.capacity, self.cache = cohort, cohort.store, capacity, cache
         parts = [cohort.rows(TRAIN)] + [cohort.rows(VALIDATION)] * (cohort.folds is None)
         self.rows = [part.index.to_numpy() for part in parts]
-        others = [it for it in findings_in(self.store.index) if it not in cohort.outputs]
         self.supplies = Supplies(
             cohort.outputs,
             [cohort.labels(part).to_numpy() for part in parts],
             [demographics_of(part) for part in parts],
-            [targets(part, others).to_numpy() for part in parts],
             None if cohort.folds is None else cohort.training_folds(),
         )
         self.room = HELD_SHARE * capacity.object_store_bytes

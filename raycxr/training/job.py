@@ -19,7 +19,6 @@ class Examples:
     labels: np.ndarray  # (examples, outputs) of 1, 0 or NaN
     demographics: np.ndarray
     open_feed: Callable[[], Feed]
-    other_labels: np.ndarray | None = None  # of the findings that are no outputs
 
 
 @dataclass(frozen=True)

@@ -63,13 +63,13 @@ class Learner:
         rng = np.random.default_rng([settings.seed, number])
         torch.manual_seed(int(rng.integers(2**62)) + self.worker.rank)
         batches = (
-            [inputs, self.job.train.demographics[positions], targets.labels[positions]]
+            [inputs, self.job.train.demographics[positions], self.job.train.labels[positions]]
             for positions, inputs in self.feed.shuffled(
                 targets.copies, self.lengths, rng, self.worker
             )
         )
         # Dividing by the global batch gives one gradient however the workers share it out.
-        shares = targets.shares / self.lengths.mean()
+        share = 1 / (self.job.train.labels.shape[1] * float(self.lengths.mean()))
         total = torch.zeros((), device=self.device)
         self.network.train()
         for step, batch in enumerate(on_device(batches, self.device)):
@@ -78,7 +78,7 @@ class Learner:
             inputs, demographics, labels = mix(batch, settings.mixup) if settings.mixup else batch
             set_rate(self.optimizer, done + (step + 0.5) / steps, length, settings)
             logits = self._forward(inputs, demographics)
-            loss = summed_loss(logits, labels, targets.positive_weights) @ shares
+            loss = summed_loss(logits, labels, targets.positive_weights).sum() * share
             self.scaler.scale(loss * self.worker.count).backward()
             self.scaler.step(self.optimizer)
             self.scaler.update()
@@ -103,7 +103,7 @@ class Learner:
         )
         rows = 0
         for inputs, demographics, positions in on_device(batches, self.device):
-            logits[positions] = self.kept(inputs, demographics)[:, : self.targets.outputs]
+            logits[positions] = self.kept(inputs, demographics)
             rows += len(positions)
         return rows
 

@@ -92,7 +92,6 @@ class Training:
             self.history.append(epoch)
             yield epoch
         self.network.load_state_dict(self.best_weights)
-        self.network.head.keep_outputs(self.learner.targets.outputs)
 
     def _enter(self, phase: Phase) -> None:
         if self.device.type == "cuda" or self.settings.compile is True:
@@ -111,7 +110,7 @@ class Training:
         logits = torch.zeros_like(labels)
         scored = sum(learner.score(self.validation_feed, logits) for learner in self.learners)
         rows = int(self._sum_over_workers(torch.tensor(scored, device=self.device)))
-        weights = self.learner.targets.positive_weights[: labels.shape[1]]
+        weights = self.learner.targets.positive_weights
         losses = summed_loss(self._sum_over_workers(logits), labels, weights)
         return logits.cpu(), float(losses.sum()) / labels.numel(), rows
 

@@ -43,7 +43,6 @@ class TrainingSettings(Settings):
     augmentation: AugmentationSettings = AugmentationSettings()
     mixup: float = Field(default=0.0, ge=0)
     oversample: float = Field(default=0.0, ge=0, le=0.5)
-    auxiliary_weight: float = Field(default=0.0, ge=0)
     average_weights: float = Field(default=0.0, ge=0)
     freeze_batchnorm: bool = False
     precision: Literal["auto", "float32"] = "auto"

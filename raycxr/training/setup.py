@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from raycxr.data.feeds import Feed
 from raycxr.models.devices import mixed_dtype
-from raycxr.models.head import Head
+from raycxr.models.head import Head, pool
 from raycxr.models.network import Network, feature_count
 from raycxr.models.trunks import build_trunk
 from raycxr.training.augmentation import oversampling_copies
@@ -23,29 +23,18 @@ IMAGES_TO_STANDARDISE = 128
 
 @dataclass(frozen=True)
 class Targets:
-    """The task's outputs, then any other findings that are learned beside them."""
-
-    labels: np.ndarray
-    outputs: int
     copies: np.ndarray  # of each example in an epoch
     positive_weights: Tensor
-    shares: Tensor  # of each column in the loss
     first_logits: Tensor
 
     @classmethod
     def of(cls, job: TrainingJob, is_shown: np.ndarray, device: torch.device) -> "Targets":
-        settings, labels, others = job.training, job.train.labels, job.train.other_labels
-        outputs = labels.shape[1]
+        settings, labels = job.training, job.train.labels
         copies = np.zeros(len(labels), np.int64)
         copies[is_shown] = oversampling_copies(labels[is_shown], settings.oversample)
-        shares = [1 / outputs] * outputs
-        if settings.auxiliary_weight and others is not None and others.size:
-            labels = np.hstack([labels, others])
-            shares += [settings.auxiliary_weight / others.shape[1]] * others.shape[1]
         shown = torch.from_numpy(labels.repeat(copies, axis=0)).to(device)
         weights = positive_weights(shown, settings.class_weight_scale)
-        first_logits = best_constant_logits(shown, weights).cpu()
-        return cls(labels, outputs, copies, weights, torch.tensor(shares).to(device), first_logits)
+        return cls(copies, weights, best_constant_logits(shown, weights).cpu())
 
 
 def first_network(job: TrainingJob, targets: Targets, feed: Feed, device: torch.device) -> Network:
@@ -58,7 +47,7 @@ def first_network(job: TrainingJob, targets: Targets, feed: Feed, device: torch.
         features = feature_count(trunk, job.model, job.size)
         if job.first_weights:
             trunk.load_state_dict(load(job.first_weights()))
-    network = Network(job.model, trunk, Head(job.model, features, targets.labels.shape[1]))
+    network = Network(job.model, trunk, Head(job.model, features, job.train.labels.shape[1]))
     network.head.start_at(targets.first_logits)
     network.freeze_batchnorm = job.training.freeze_batchnorm
     if job.training.precision == "auto":
@@ -71,11 +60,11 @@ def first_network(job: TrainingJob, targets: Targets, feed: Feed, device: torch.
     elif job.on_cached_features:
         batches = feed.in_order(shown, 4096)
         network.head.standardise_on(torch.cat([torch.from_numpy(it.inputs) for it in batches]))
-    elif job.model.standardise and job.model.is_pretrained:  # random ones have no scale to keep
+    elif trunk and job.model.standardise and job.model.is_pretrained:  # or its scale will not last
         batches = feed.in_order(shown[:IMAGES_TO_STANDARDISE], 8)
         with torch.no_grad():
-            found = [network.eval().features(torch.tensor(it.inputs).to(device)) for it in batches]
-        network.head.standardise_on(torch.cat(found))
+            found = [trunk.eval().one_view(torch.tensor(it.inputs).to(device)) for it in batches]
+        network.head.standardise_on(pool(torch.cat(found), job.model.pooling))
     return network
 
 
@@ -83,11 +72,8 @@ def _go_on_from(weights: bytes, module: nn.Module) -> None:
     """Take the weights that fit. Those whose shape follows the image's size start afresh."""
     state = module.state_dict()
     for name, tensor in load(weights).items():
-        own = state[name]
-        if name.removeprefix("head.").startswith(("output.", "places")):
-            own = own[: len(tensor)]  # and so do auxiliary outputs
-        if own.shape == tensor.shape:
-            own.copy_(tensor)
+        if state[name].shape == tensor.shape:
+            state[name].copy_(tensor)
 
 
 def should_compile(job: TrainingJob, steps: int, device: torch.device) -> bool:

@@ -68,7 +68,7 @@ def test_the_trunk_stays_as_it_is_until_the_head_has_had_its_epochs():
 @pytest.mark.parametrize("stop_after", [1, 2])
 def test_a_resumed_training_ends_with_the_same_weights(stop_after):
     random = {"augmentation": {"flip": True, "crop": 0.1}, "mixup": 0.2, "oversample": 0.5}
-    extras = {"schedule": "cosine", "average_weights": 1, "auxiliary_weight": 1}
+    extras = {"schedule": "cosine", "average_weights": 1}
     job = toys.job(TWO_PHASES, head_epochs=1, monitor="loss", **random, **extras)
     first, second = (Training(job, torch.device("cpu")) for _ in range(2))
     next(epoch for epoch in first.epochs() if epoch.epoch == stop_after)
@@ -79,7 +79,6 @@ def test_a_resumed_training_ends_with_the_same_weights(stop_after):
         toys.largest_difference(second.learner.kept.state_dict(), whole.learner.kept.state_dict())
         == 0
     )
-    assert whole.network.head.output.bias.shape == (1,)
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "adamw", "rmsprop"])
@@ -182,26 +181,26 @@ def test_a_training_in_folds_resumes():
 
 
 @pytest.mark.parametrize(
-    "model",
+    ("model", "afresh"),
     [
-        TWO_PHASES,
-        {**TWO_PHASES, "architecture": "test_vit"},
-        {**toys.SMALL_CNN, "pooling": "flatten"},
+        ({**TWO_PHASES, "pooling": "log-sum-exp", "standardise": True}, []),
+        ({**TWO_PHASES, "architecture": "test_vit"}, ["trunk.model.pos_embed"]),
     ],
 )
-def test_a_larger_member_goes_on_from_the_smaller(model):
-    job = toys.job(model, head_epochs=1, epochs=1, growing_epochs=2, auxiliary_weight=1)
+def test_a_larger_member_goes_on_from_the_smaller(model, afresh):
+    job = toys.job(model, head_epochs=1, epochs=1, growing_epochs=2)
     smaller = toys.trained(job).network.state_dict()
     job = replace(job, size=48, train=toys.examples(20, 0, 48), validation=toys.examples(9, 1, 48))
     larger = Training(job.grown_from(partial(to_safetensors, smaller)), torch.device("cpu"))
     first = larger.network.state_dict()
-    afresh = {
-        name
-        for name, it in smaller.items()
-        if not it.equal(first[name][: len(it)] if it.ndim else first[name])
-    }
-    assert all(
-        (name.startswith("head.") and model["architecture"] == "cnn") or "pos_embed" in name
-        for name in afresh
-    )
+    assert [name for name, it in smaller.items() if not it.equal(first[name])] == afresh
     assert [epoch.phase for epoch in larger.epochs()] == ["all", "all"]
+
+
+def test_a_pretrained_trunks_features_start_centred_and_on_one_scale():
+    job = toys.job({**TWO_PHASES, "standardise": True})
+    network = Training(job, torch.device("cpu")).network.eval()
+    features = network.features(torch.from_numpy(job.train.open_feed().examples)).detach()
+    scaled = (features - network.head.feature_mean) / network.head.feature_std
+    assert scaled.mean(dim=0).abs().max() < 1e-3
+    assert 0.9 < scaled.std(dim=0).max() < 1
