@@ -23,6 +23,9 @@ ops = ov.opset13
 BALANCE = 0.7
 HEADROOM = 1.15  # above the largest value in the samples
 FLOOR = 0.05  # of the largest channel, for those that the samples hardly woke
+# Up to this stride, maps are too large for a cache, so shortcuts read the 8-bit levels too. Later
+# ones lead straight to the features, and stay exact.
+SHORTCUT_STRIDE = 8
 # Features further than this from full precision, against their spread between images, are useless.
 LARGEST_NOISE = 0.25
 CHECKED_SAMPLES = 8
@@ -78,8 +81,8 @@ def _rewrite(graph: ov.Model, samples: np.ndarray) -> bool:
         bounds = [np.zeros_like(tops), tops, np.float32(0), np.float32(255)]
         source = nodes[0].input_value(0)  # which an earlier rewrite may have replaced
         levels = ops.fake_quantize(source, *(_per_channel(it) for it in bounds), 256)
-        # A shortcut reads the levels too, or the tensor would be kept in full precision for it.
-        for reader in source.get_target_inputs():
+        is_large = source.get_shape()[-1] * SHORTCUT_STRIDE >= samples.shape[-1]
+        for reader in source.get_target_inputs() if is_large else ():
             if reader.get_node().get_type_name() == "Add":
                 reader.replace_source_output(
                     ops.multiply(levels, _per_channel(tops / 255)).output(0)
