@@ -23,8 +23,10 @@ training:
   class_weight_scale: 0.25
   augmentation: {flip: true, rescale: 0.15, crop: 0.08, rotation: 8, intensity: 0.05, contrast: 0.25}
 search:
-  trials: 16
+  trials: 24
   space:
+    model.pooling: [log-sum-exp, average]
+    model.dropped_stages: [0, 1]
     model.finetune_stages: {low: 2, high: 5}
     model.dense_layers: {low: 0, high: 2}
     model.dense_size: [128, 256, 512]

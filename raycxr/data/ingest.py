@@ -26,6 +26,7 @@ from raycxr.storage import Location, claim
 
 TOLERATED_SHARE = 0.01
 MOST_GROUPS_A_SHARD = 4
+FEWEST_SHARDS = 16  # more would leave cores idle, since Ray takes 0.1 s to hand out each
 MISSING, UNREADABLE, UNSUITABLE = "missing", "unreadable", "no frontal radiograph"
 _PLAN = "ingest.json"
 
@@ -70,7 +71,7 @@ class Ingest:
             return Store(self.folder)
         # Tables are sorted by patient, and streaming shuffles little more than whole row groups.
         images = np.random.default_rng(0).permutation(self.catalogue.rows[IMAGE].to_numpy(object))
-        groups = min(MOST_GROUPS_A_SHARD, math.ceil(len(images) / GROUP_ROWS / 32))
+        groups = min(MOST_GROUPS_A_SHARD, math.ceil(len(images) / GROUP_ROWS / FEWEST_SHARDS))
         shards = [list(names) for names in cut(images, groups * GROUP_ROWS)]
         present = (self.folder / "shards").files()
         pending = [n for n in range(len(shards)) if shard_at(self.folder, n).name not in present]
