@@ -5,7 +5,7 @@ model:
   architecture: resnet50.tv_in1k
   finetune_stages: 3
   standardise: true
-  pooling: log-sum-exp
+  pooling: average
   mirror: true
   dense_layers: 0
   dense_size: 256
@@ -25,7 +25,7 @@ training:
 search:
   trials: 24
   space:
-    model.pooling: [log-sum-exp, average]
+    model.pooling: [average, log-sum-exp]
     model.dropped_stages: [0, 1]
     model.finetune_stages: {low: 2, high: 5}
     model.dense_layers: {low: 0, high: 2}
