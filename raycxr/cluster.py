@@ -37,6 +37,8 @@ ENVIRONMENT = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "86400",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    # Ray Train works in a thread, and glibc keeps large freed blocks only in its main arena.
+    "MALLOC_ARENA_MAX": "1",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # work that reserves no GPU sees none
 }
 PRIVATE_ENVIRONMENT = {

@@ -1,5 +1,6 @@
 """From the store to the training loop with Ray Data: held in the object store, or streamed."""
 
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import ray
 from ray.data import Dataset, ExecutionResources
+from ray.data._internal.execution.execution_callback import ExecutionCallback
 
 from raycxr.data.feeds import Batch, Feed, MemoryFeed, Worker, cut, divide
 from raycxr.data.parallel import map_pieces, on_this_node, plain_errors, tables
@@ -17,6 +19,7 @@ from raycxr.data.store import Pixels
 
 PIECE_BYTES = 64 << 20  # one task's reading, and the window that a stream shuffles within
 PIECES_AHEAD = 4
+PAUSE_SECONDS = 0.1
 
 
 def _piece_length(pixels: Pixels) -> int:
@@ -52,6 +55,13 @@ def _open_held(blocks: list[ray.ObjectRef], size: int) -> Feed:
     return MemoryFeed([image for table in ray.get(blocks) for image in _squares(table, size)])
 
 
+class _Pause(ExecutionCallback):
+    """While the trainer is behind, Ray Data's scheduler would spin, and take a core and the GIL."""
+
+    def on_execution_step(self, executor: object) -> None:
+        time.sleep(PAUSE_SECONDS)
+
+
 @dataclass(frozen=True)
 class StreamFeed:
     """Reads the store anew each epoch, in bounded memory. Each worker reads only its own part."""
@@ -79,6 +89,7 @@ class StreamFeed:
         dataset = _read(self.pixels, self.rows, pieces, num_cpus=0, concurrency=PIECES_AHEAD // 2)
         limits = ExecutionResources.for_limits(object_store_memory=PIECES_AHEAD * PIECE_BYTES)
         dataset.context.execution_options.resource_limits = limits
+        dataset.context.custom_execution_callback_classes = [_Pause]
         with plain_errors():
             images = (it for table in tables(dataset) for it in _squares(table, self.pixels.size))
             for positions in batches:

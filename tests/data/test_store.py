@@ -1,4 +1,5 @@
 import shutil
+import time
 
 import cv2
 import numpy as np
@@ -116,3 +117,14 @@ def test_workers_get_each_wanted_row_with_its_pixels(store, supply, monkeypatch)
     assert list(np.concatenate([it.positions for it in scored])) == list(range(len(rows)))
     for batch in first + second + scored:
         assert np.array_equal(batch.inputs, expected[rows[batch.positions]])
+
+
+def test_a_stream_that_waits_for_its_trainer_leaves_the_processor_alone(store, monkeypatch):
+    monkeypatch.setattr(stream, "PIECE_BYTES", 4 * 32 * 32)
+    batches = stream.streamed(store.pixels(32, None), np.arange(200))().in_order(np.arange(200), 4)
+    next(batches)
+    time.sleep(2)  # for the pieces ahead to arrive
+    used = time.process_time()
+    time.sleep(2)
+    assert time.process_time() - used < 1
+    batches.close()

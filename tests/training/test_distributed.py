@@ -1,10 +1,15 @@
+import platform
+import resource
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import ray
 import torch
 from safetensors.torch import load
 
+from raycxr.models.devices import keep_freed_memory
 from raycxr.resources import Placement
 from raycxr.storage import Location
 from raycxr.training.checkpoints import TrainingFolder
@@ -52,3 +57,20 @@ def test_validation_scores_each_of_an_odd_number_of_rows_once(by_workers):
     for figure in ("validation_loss", "validation_auc", "train_loss"):
         expected, found = ([getattr(epoch, figure) for epoch in it] for it in (one, two))
         np.testing.assert_allclose(found, expected, rtol=1e-4)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators are left alone")
+def test_a_workers_thread_reuses_the_pages_of_large_tensors(capacity):
+    def faults_of_a_tensor():
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        torch.ones(1 << 25)
+        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+    @ray.remote(max_calls=1)
+    def in_a_thread():
+        keep_freed_memory()
+        with ThreadPoolExecutor(1) as thread:
+            return [thread.submit(faults_of_a_tensor).result() for _ in range(6)]
+
+    first, *later = ray.get(in_a_thread.remote())
+    assert min(later) < first / 10
