@@ -5,6 +5,7 @@ import io
 import logging
 
 import cv2
+import kornia_rs
 import numpy as np
 from PIL import Image, ImageFile, ImageOps, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
 
@@ -18,7 +19,9 @@ _READERS: dict[str, type[ImageFile.ImageFile]] = {
     "JPEG": JpegImagePlugin.JpegImageFile,
     "TIFF": TiffImagePlugin.TiffImageFile,
 }
-_PNG_BIT_DEPTH_AT = 24
+_PNG_CHUNKS_AT, _PNG_BIT_DEPTH_AT = 8, 24
+# These may turn or mask the stored pixels. Text can hold an orientation too.
+_ALTERING_CHUNKS = {b"eXIf", b"tEXt", b"zTXt", b"iTXt", b"tRNS", b"acTL"}
 _WHITE_IS_ZERO = 0
 
 
@@ -27,7 +30,11 @@ def decode_raster(data: bytes, format_name: str) -> np.ndarray:
     image = _READERS[format_name](io.BytesIO(data))
     check_shape(image.height, image.width, getattr(image, "n_frames", 1))
     if format_name == "PNG":
-        _READERS["PNG"](io.BytesIO(data)).verify()  # decoding skips the checksums
+        # Decoding skips the checksums.
+        chunks = PngImagePlugin.ChunkStream(io.BytesIO(data[_PNG_CHUNKS_AT:])).verify()
+        if (image.mode, _bits(image, data)) == ("L", 8) and _ALTERING_CHUNKS.isdisjoint(chunks):
+            # The usual radiograph, which this decodes twice as fast as Pillow or libpng.
+            return kornia_rs.io.decode_image_png_u8(data, image.size[::-1], "mono")[..., 0]
     if image.mode.startswith(("I", "F")):
         return _deep_grey(image)
     if _bits(image, data) > 8:

@@ -1,11 +1,14 @@
 """One 8-bit picture, saved in the many forms that decode must read."""
 
 import io
+import struct
+import zlib
 
 import cv2
 import imagecodecs
 import numpy as np
 from PIL import Image
+from PIL.PngImagePlugin import putchunk
 from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
 from pydicom.encaps import encapsulate
@@ -234,3 +237,19 @@ LOSSY_FORMS = {
     "dicom-jpeg-12": lambda grey: _twelve(with_bits(grey, 12), uid.JPEGExtended12Bit),
 }
 FORMS = LOSSLESS_FORMS | LOSSY_FORMS
+
+
+def interlaced_png(pixels):
+    """Adam7, which none of the libraries here can write."""
+    passes = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2)]
+    rows = [
+        b"\0" + row.tobytes()
+        for top, left, down, across in [*passes, (1, 0, 2, 1)]
+        for row in pixels[top::down, left::across]
+    ]
+    file = io.BytesIO(b"\x89PNG\r\n\x1a\n")
+    file.seek(0, io.SEEK_END)
+    putchunk(file, b"IHDR", struct.pack(">IIBBBBB", *pixels.shape[::-1], 8, 0, 0, 0, 1))
+    putchunk(file, b"IDAT", zlib.compress(b"".join(rows)))
+    putchunk(file, b"IEND")
+    return file.getvalue()

@@ -6,11 +6,13 @@ import zlib
 import cv2
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 from raycxr.imaging.decode import MAX_BYTES, ImageError, Tags, decode, read_image
 from raycxr.storage import Location
-from tests.imaging.image_files import FORMS, exif, picture, saved, with_bits
+from tests.imaging.image_files import FORMS, exif, interlaced_png, picture, saved, with_bits
 
 
 def refusal(data):
@@ -47,9 +49,10 @@ def test_nih_originals_match_another_decoder(real_data):
         assert largest_difference(image.pixels, cv2.imread(str(file))[..., 0]) == 0
 
 
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_exif_orientation_matches_another_decoder(orientation):
-    data = saved(picture(), "JPEG", exif=exif(orientation))
+def test_exif_orientation_matches_another_decoder(orientation, kind):
+    data = saved(picture(), kind, exif=exif(orientation))
     expected = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_GRAYSCALE)
     assert largest_difference(decode(data).pixels, expected) <= 1
 
@@ -71,6 +74,21 @@ def test_transparent_pixels_are_black():
     alpha[-10:] = 0
     pixels = decode(saved(np.dstack([picture(), alpha]))).pixels
     assert np.array_equal(pixels, np.where(alpha, picture(), 0))
+
+
+def test_a_grey_level_marked_as_transparent_is_black():
+    level = int(picture()[5, 5])
+    pixels = decode(saved(picture(), transparency=level)).pixels
+    assert level > 0
+    assert np.array_equal(pixels, np.where(picture() == level, 0, picture()))
+
+
+@pytest.mark.parametrize("interlaced", [False, True])
+@given(height=st.integers(32, 70), width=st.integers(32, 70), seed=st.integers(0, 2**32))
+def test_grey_pngs_of_any_shape_keep_every_pixel(interlaced, height, width, seed):
+    pixels = np.random.default_rng(seed).integers(256, size=(height, width), dtype=np.uint8)
+    data = interlaced_png(pixels) if interlaced else saved(pixels)
+    assert largest_difference(decode(data).pixels, pixels) == 0
 
 
 @pytest.mark.parametrize("level", [0, 128, 255])
