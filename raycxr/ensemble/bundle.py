@@ -86,7 +86,7 @@ class Bundle:
     def id(self) -> str:
         """Changes with anything that could change an answer, and not with a new release."""
         content = self.manifest.model_dump(mode="json", exclude={"recipe"}, exclude_defaults=True)
-        return fingerprint(content)[:6]
+        return fingerprint([content, self.manifest.pixel_rule])[:6]  # whose default will rise
 
     @property
     def sizes(self) -> list[int]:

@@ -3,7 +3,7 @@
 import difflib
 import hashlib
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -31,19 +31,21 @@ def first_weights(settings: ModelSettings, size: int) -> TrunkWeights | None:
     if settings.is_plain:
         return None
     weights = _fetch(settings.architecture, settings.weights, size)
-    _check_stages(settings, size)
+    _check_stages(settings.architecture, settings.dropped_stages, settings.feature_stages, size)
     return weights
 
 
-def _check_stages(settings: ModelSettings, size: int) -> None:
-    if settings.dropped_stages + settings.feature_stages == 1:
+@cache
+def _check_stages(architecture: str, dropped: int, read: int, size: int) -> None:
+    if dropped + read == 1:
         return
+    settings = ModelSettings(architecture=architecture, dropped_stages=dropped, feature_stages=read)
     try:
         with torch.device("meta"):
             Backbone(settings, size).eval()(torch.zeros(1, size, size))
     except (AssertionError, AttributeError):  # timm's answers to a stage that is not there
         raise InputError(
-            f"{settings.architecture} does not offer so many stages; lower model.dropped_stages "
+            f"{architecture} does not offer so many stages; lower model.dropped_stages "
             "or model.feature_stages."
         ) from None
 

@@ -11,6 +11,7 @@ from raycxr.models.runtime import forward_flops
 from raycxr.progress import duration
 from raycxr.recipe import Recipe
 from raycxr.resources import Capacity
+from raycxr.stages.quantising import has_int8_features
 from raycxr.training.job import can_cache_features, phases
 
 GPU_FLOPS = 15e12  # what a mid-range GPU sustains on these networks in mixed precision
@@ -59,7 +60,7 @@ def _seconds(recipe: Recipe, counts: dict[str, int], trials: int, capacity: Capa
         own = training.when_grown() if training.growing_epochs and not is_first else training
         total += forward * (counts[VALIDATION] + counts[TEST]) / inference_rate
         if can_cache_features(model, training):
-            is_int8 = training.precision == "auto" and not capacity.gpus and not folds
+            is_int8 = has_int8_features(recipe, size, capacity)
             total += forward * fitted / inference_rate / (INT8_SPEED_UP if is_int8 else 1)
             total += trainings * own.epochs * fitted * HEAD_SECONDS_AN_IMAGE
             continue

@@ -15,12 +15,11 @@ from raycxr.data.stream import held, streamed
 from raycxr.ensemble.scoring import PIECE_ROWS
 from raycxr.models.demographics import demographics_of
 from raycxr.models.features import feature_reader
-from raycxr.models.runtime import is_heavy
 from raycxr.recipe import Recipe
 from raycxr.resources import Capacity
 from raycxr.stages.cohort import Cohort
 from raycxr.stages.origin import first_head, first_trunk
-from raycxr.stages.quantising import int8_trunk
+from raycxr.stages.quantising import has_int8_features, int8_trunk
 from raycxr.storage import Location, fingerprint
 from raycxr.training.job import Examples, TrainingJob, can_cache_features
 
@@ -112,8 +111,7 @@ class Preparer:
         weights, rows = first_trunk(recipe, size), np.sort(np.concatenate(self.rows))
         assert weights  # only a backbone can be frozen
         shared, quantised = self.supplies.weights[_weights_key(recipe, size)], None
-        may_reduce = recipe.training.precision == "auto" and not self.capacity.gpus
-        if may_reduce and self.cohort.folds is None and is_heavy(recipe.model, size):
+        if has_int8_features(recipe, size, self.capacity):
             quantised = int8_trunk(weights.safetensors, size, recipe, self.cohort, self.cache)
         identity = [
             weights.checksum,

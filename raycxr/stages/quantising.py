@@ -15,6 +15,16 @@ from raycxr.storage import Location, fingerprint
 SAMPLES = 40
 
 
+def has_int8_features(recipe: Recipe, size: int, capacity: Capacity) -> bool:
+    """Say whether a frozen trunk's features should be those that a bundle in int8 will see."""
+    may_reduce = recipe.training.precision == "auto" and not recipe.split.folds
+    return may_reduce and _repays(recipe, size, capacity)
+
+
+def _repays(recipe: Recipe, size: int, capacity: Capacity) -> bool:
+    return not capacity.gpus and is_heavy(recipe.model, size)
+
+
 def int8_trunk(
     weights: bytes, size: int, recipe: Recipe, cohort: Cohort, cache: Location
 ) -> bytes | None:
@@ -43,7 +53,7 @@ def with_int8(
     """Add int8 trunks to a draft, where they are wanted. The gate decides whether they are used."""
     wanted = recipe.ensemble.precision
     if wanted == "float32" or (
-        wanted == "auto" and (capacity.gpus or not is_heavy(recipe.model, bundle.sizes[-1]))
+        wanted == "auto" and not _repays(recipe, bundle.sizes[-1], capacity)
     ):
         return bundle
     if cohort.folds is not None:

@@ -62,9 +62,9 @@ def first_network(job: TrainingJob, targets: Targets, feed: Feed, device: torch.
         network.head.standardise_on(torch.cat([torch.from_numpy(it.inputs) for it in batches]))
     elif trunk and job.model.standardise and job.model.is_pretrained:  # or its scale will not last
         batches = feed.in_order(shown[:IMAGES_TO_STANDARDISE], 8)
+        maps = (trunk.eval().one_view(torch.tensor(it.inputs).to(device)) for it in batches)
         with torch.no_grad():
-            found = [trunk.eval().one_view(torch.tensor(it.inputs).to(device)) for it in batches]
-        network.head.standardise_on(pool(torch.cat(found), job.model.pooling))
+            network.head.standardise_on(torch.cat([pool(it, job.model.pooling) for it in maps]))
     return network
 
 
