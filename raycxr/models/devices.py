@@ -6,6 +6,7 @@ import platform
 import torch
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX = -1, -2, -4
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def best_device() -> torch.device:
@@ -24,8 +25,13 @@ def mixed_dtype(device: torch.device) -> torch.dtype:
 
 def keep_freed_memory() -> None:
     """Stop glibc from unmapping each large tensor, whose page faults can double a CPU step."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TOP_PAD, 1 << 28)
-        mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1)
+    if _GLIBC:
+        _GLIBC.mallopt(_M_MMAP_MAX, 0)
+        _GLIBC.mallopt(_M_TOP_PAD, 1 << 28)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1)
+
+
+def release_freed_memory() -> None:
+    """Hand back what was kept. Small blocks settle in its gaps, which then fit no tensor."""
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)

@@ -10,12 +10,15 @@ import torch
 from torch import Tensor, distributed, nn
 
 from raycxr.data.feeds import Feed, Worker, batch_lengths
+from raycxr.models.devices import release_freed_memory
 from raycxr.training.augmentation import augment, mix
 from raycxr.training.job import Phase, TrainingJob, phases
 from raycxr.training.loss import summed_loss
 from raycxr.training.optimizers import build_optimizer, move_towards, set_rate
 from raycxr.training.setup import Targets, first_network, should_compile
 from raycxr.training.transfer import on_device
+
+STEPS_BETWEEN_RELEASES = 32
 
 
 class Learner:
@@ -74,6 +77,8 @@ class Learner:
         self.network.train()
         for step, batch in enumerate(on_device(batches, self.device)):
             before_step()
+            if (step + 1) % STEPS_BETWEEN_RELEASES == 0 and self.device.type == "cpu":
+                release_freed_memory()
             batch[0] = augment(batch[0], settings.augmentation)
             inputs, demographics, labels = mix(batch, settings.mixup) if settings.mixup else batch
             set_rate(self.optimizer, done + (step + 0.5) / steps, length, settings)
