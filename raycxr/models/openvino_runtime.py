@@ -34,6 +34,7 @@ def compile_graph(graph: ov.Model, threads: int, streams: int = 1) -> Any:
         "NUM_STREAMS": streams,
         "ENABLE_CPU_PINNING": False,  # other processes share the cores
         "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
+        "SNIPPETS_MODE": "DISABLE",  # they would keep a shortcut's sum out of its convolution
     }
     return ov.Core().compile_model(graph, "CPU", options)
 
@@ -42,7 +43,10 @@ class OpenVinoRuntime:
     """Puts all threads on a single image, and for a batch, which is faster, images side by side."""
 
     def __init__(self, graph: ov.Model) -> None:
-        self.graph, self.threads = graph, torch.get_num_threads()
+        # The convolutions work with channels last, so the maps are handed over that way.
+        steps = ov.preprocess.PrePostProcessor(graph.clone())
+        steps.output().postprocess().convert_layout([0, 2, 3, 1])
+        self.graph, self.threads = steps.build(), torch.get_num_threads()
         self.in_use = threading.Lock()
         self.queues: dict[int, ov.AsyncInferQueue] = {}
         self._queue(1)  # a graph that cannot be compiled fails here
@@ -62,7 +66,7 @@ class OpenVinoRuntime:
             for image, place in zip(pixels, maps, strict=True):
                 queue.start_async(image[np.newaxis], place)
             queue.wait_all()
-        return torch.from_numpy(maps)
+        return torch.from_numpy(maps).permute(0, 3, 1, 2)
 
 
 def _keep_maps(request: ov.InferRequest, place: np.ndarray) -> None:

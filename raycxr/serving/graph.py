@@ -22,7 +22,7 @@ from raycxr.serving.messages import Unable
 from raycxr.serving.monitoring import Monitor
 from raycxr.serving.service import Remote, Service
 from raycxr.serving.settings import ServiceSettings, check_exposure, load_settings
-from raycxr.serving.sizing import LIGHT_CPUS, member_sizes, most_light_replicas
+from raycxr.serving.sizing import LIGHT_CPUS, MemberSize, member_sizes, most_light_replicas
 
 # Access logs would hold whatever a client puts in a path, such as a file's name.
 _LOGGING = {"enable_access_log": False, "log_level": "WARNING"}
@@ -46,7 +46,7 @@ def build(args: Mapping[str, Any]) -> serve.Application:
     members = [
         _deployment(
             _Member, f"member-{position + 1}", it.most_replicas, 2 * it.batch_size, it.cpus, it.gpus
-        ).bind(settings, position, len(bundle.sizes), it.threads, it.batch_size)
+        ).bind(settings, position, len(bundle.sizes), it)
         for position, it in enumerate(member_sizes(bundle.sizes, settings, capacity))
     ]
     most = most_light_replicas(capacity)
@@ -109,12 +109,12 @@ class _Decoder(Decoder):
 
 class _Member:
     def __init__(
-        self, settings: ServiceSettings, position: int, hosts: int, threads: int, batch_size: int
+        self, settings: ServiceSettings, position: int, hosts: int, size: MemberSize
     ) -> None:
         from raycxr.serving.member_host import MemberHost  # only the members pay for torch
 
         _listen_on_the_node_only()
-        self.host = MemberHost(settings, position, hosts, threads, batch_size)
+        self.host = MemberHost(settings, position, hosts, size)
 
     async def ready(self, *arguments: Any) -> Any:
         return await self.host.ready(*arguments)

@@ -1,6 +1,7 @@
 """The deployment that runs one member, of whichever bundle a call names."""
 
 import asyncio
+import os
 import time
 from collections import defaultdict, deque
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from raycxr.errors import InputError
 from raycxr.models.demographics import DEMOGRAPHIC_FIELDS
 from raycxr.serving.messages import Question, Release, Unable
 from raycxr.serving.settings import ServiceSettings
+from raycxr.serving.sizing import MemberSize
 
 RELEASES_KEPT = 2  # the old one finishes its requests while the new one takes over
 
@@ -34,17 +36,16 @@ class _Loaded:
 
 class MemberHost:
     def __init__(
-        self, settings: ServiceSettings, position: int, hosts: int, threads: int, batch_size: int
+        self, settings: ServiceSettings, position: int, hosts: int, size: MemberSize
     ) -> None:
         """Be number `position` of `hosts` deployments, which share out a bundle's members."""
         self.settings, self.position, self.hosts = settings, position, hosts
-        self.batch_size = batch_size
+        self.batch_size = size.batch_size
         self._waiting: deque[tuple[LoadedMember, Question, Future[Reading | Unable]]] = deque()
         self._releases: dict[Release, _Loaded] = {}
         # Loading has its own thread, so that a swap holds up no answer.
         self._loader, self._worker = (
-            ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(threads,))
-            for _ in range(2)
+            ThreadPoolExecutor(1, initializer=_claim_cores, initargs=(size,)) for _ in range(2)
         )
         # A damaged replacement at the path must not keep a restarted member from the old bundle.
         with suppress(InputError):
@@ -115,6 +116,11 @@ class MemberHost:
         others.sort(key=lambda it: it[1].last_used)
         self._releases = dict([*others, (release, loaded)][-RELEASES_KEPT:])
         return loaded
+
+
+def _claim_cores(size: MemberSize) -> None:
+    torch.set_num_threads(size.threads)
+    os.nice(size.niceness)  # of this thread, and of those that the runtimes start from it
 
 
 def _read(member: LoadedMember, questions: Sequence[Question]) -> list[Reading | Unable]:

@@ -13,11 +13,14 @@ GPU_BATCH = 16
 # them fit, and so do their replacements during a rolling update.
 RESERVED_SHARE = 0.3
 LIGHT_CPUS = 0.05
+# An answer waits for the largest member, so where threads compete for a core the others give way.
+YIELDING = 5
 
 
 @dataclass(frozen=True)
 class MemberSize:
     threads: int
+    niceness: int
     cpus: float
     gpus: float
     batch_size: int
@@ -43,6 +46,7 @@ def member_sizes(
     return [
         MemberSize(
             threads=settings.member_threads or (1 if gpus else max(1, round(share))),
+            niceness=0 if share == max(shares) else YIELDING,
             cpus=LIGHT_CPUS if gpus else max(0.01, round(share * RESERVED_SHARE, 2)),
             gpus=gpus,
             # A CPU is quickest with one image at a time, which stays within its cache.

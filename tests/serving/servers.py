@@ -15,6 +15,11 @@ from raycxr.serving.member_host import MemberHost
 from raycxr.serving.monitoring import Monitor
 from raycxr.serving.service import Service
 from raycxr.serving.settings import load_settings
+from raycxr.serving.sizing import MemberSize
+
+
+def one_core(batch_size):
+    return MemberSize(threads=1, niceness=0, cpus=1, gpus=0, batch_size=batch_size, most_replicas=1)
 
 
 def free_port():
@@ -50,7 +55,7 @@ def calling(part):
 def in_one_process(bundle, **values):
     """Yield a client and the service: all its real parts over real HTTP, with no Ray between."""
     settings = load_settings({"bundle": str(bundle), **values})
-    hosts = [calling(MemberHost(settings, position, 3, 1, 4)) for position in range(3)]
+    hosts = [calling(MemberHost(settings, position, 3, one_core(4))) for position in range(3)]
     service = Service(settings, calling(Decoder()), hosts, Monitor("test"))
     port = free_port()
     server = uvicorn.Server(uvicorn.Config(build_api(service), port=port, log_config=None))

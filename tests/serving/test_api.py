@@ -20,7 +20,7 @@ from raycxr.serving.settings import load_settings
 from raycxr.storage import Location
 from tests.ensemble.tiny_bundles import UNSEEN, chest, damaged_copy, other_bundle, png, tiny_bundle
 from tests.imaging.image_files import dicom
-from tests.serving.servers import eventually, in_one_process, point
+from tests.serving.servers import eventually, in_one_process, one_core, point
 
 SICK = chest(UNSEEN + 2)
 IMAGE = png(SICK.pixels)
@@ -177,7 +177,7 @@ def test_a_lost_member_gives_503_and_never_a_smaller_average(wait, error):
 
 def test_a_bad_question_fails_no_other_in_its_batch():
     bundle = Bundle.open(tiny_bundle())
-    host = member_host.MemberHost(load_settings({"bundle": str(bundle.folder)}), 0, 3, 1, 8)
+    host = member_host.MemberHost(load_settings({"bundle": str(bundle.folder)}), 0, 3, one_core(8))
     release, fields = Release(str(bundle.folder), bundle.id), np.zeros(3, np.float32)
     sound = [
         Question(release, "float32", 48, cv2.resize(chest(seed).pixels, (48, 48)), fields, (0,))
@@ -213,7 +213,7 @@ def test_a_member_that_cannot_run_int8_moves_all_to_full_precision(tmp_path, mon
     with in_one_process(bundle.folder) as (client, service):
         assert client.post(PREDICT, content=IMAGE).json()["precision"] == "int8"
         monkeypatch.setattr(member_host, "usable_precision", lambda _: "float32")
-        moved, first = member_host.MemberHost(service.settings, 2, 3, 1, 1), service.hosts[0]
+        moved, first = member_host.MemberHost(service.settings, 2, 3, one_core(1)), service.hosts[0]
         service.hosts[2] = lambda method, *arguments: getattr(moved, method)(*arguments)
         service.hosts[0] = lambda method, it: asked.append(it.precision) or first(method, it)
         answer = client.post(PREDICT, content=IMAGE).json()

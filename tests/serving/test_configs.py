@@ -51,7 +51,9 @@ def shared_out(*nodes, **settings):
 
 
 def test_cores_go_where_the_work_is_and_further_nodes_allow_further_replicas():
-    assert [it.threads for it in shared_out(Node(2))] == [1, 1, 1]
+    small = shared_out(Node(2))
+    assert [it.threads for it in small] == [1, 1, 1]
+    assert [it.niceness > 0 for it in small] == [True, True, False]
     large = shared_out(Node(16), Node(16), Node(16))
     assert [(it.threads, it.most_replicas) for it in large] == [(2, 3), (5, 3), (9, 3)]
 
