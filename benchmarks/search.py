@@ -106,7 +106,8 @@ def with_tune(sets: list[Dataset], prevalence: float, out: Path) -> float:
         cloudpickle.register_pickle_by_value(module)
     cores = os.cpu_count()
     # Each trial's driver takes a logical CPU. Without the dashboard, stopped trials leak workers.
-    os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "2"  # Ray's default, which raycxr lowers
+    usual_values = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "2", "MALLOC_ARENA_MAX": str(8 * cores)}
+    os.environ.update(usual_values)  # which raycxr would lower
     with cluster.connected(num_cpus=3 * cores, include_dashboard=True):
         results = tune.Tuner(
             drive,
