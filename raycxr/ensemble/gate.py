@@ -41,8 +41,28 @@ def judge(labels: np.ndarray, full: Answers, reduced: Answers) -> Gate:
         before, after = (auc(labels[:, column], it[0][:, column]) for it in (full, reduced))
         if before is not None and after is not None:
             losses.append(before - after)
-        thresholds = [it[1][name].threshold for it in (full, reduced)]
-        if None not in thresholds:
-            was, now = full[0][:, column] >= thresholds[0], reduced[0][:, column] >= thresholds[1]
+        was, now = (_calls(it, column, name) for it in (full, reduced))
+        if was is not None and now is not None:
             changes.append(float((was != now).mean()))
     return Gate(auc_loss=max(losses, default=None), changed_share=max(changes, default=None))
+
+
+def steadied(full: Answers, reduced: Answers) -> dict[str, OperatingPoint]:
+    """Return the reduced precision's points, with no threshold far from that of full precision.
+
+    Sensitivity plus specificity often has several peaks of about one height, and the least noise
+    then moves its best cut to another. Such a cut is replaced by the one with as many positives.
+    """
+    points = dict(reduced[1])
+    for column, name in enumerate(points):
+        was, now = (_calls(it, column, name) for it in (full, reduced))
+        if was is not None and now is not None and (was != now).mean() > LARGEST_CHANGED_SHARE:
+            falling = np.sort(np.r_[0, reduced[0][:, column], 1])[::-1]
+            midway = falling[was.sum() : was.sum() + 2].mean()
+            points[name] = points[name].model_copy(update={"threshold": float(midway)})
+    return points
+
+
+def _calls(answers: Answers, column: int, name: str) -> np.ndarray | None:
+    threshold = answers[1][name].threshold
+    return None if threshold is None else answers[0][:, column] >= threshold

@@ -7,7 +7,7 @@ from raycxr.ensemble.abstention import FEWEST_IMAGES, MOST_IMAGES
 from raycxr.ensemble.assembly import describe_validation, fit_on
 from raycxr.ensemble.bundle import Bundle, Fit, Precision
 from raycxr.ensemble.combining import Reading, combine
-from raycxr.ensemble.gate import judge
+from raycxr.ensemble.gate import judge, steadied
 from raycxr.ensemble.precision import INT8_TRUNK
 from raycxr.ensemble.scoring import Members, Scoring
 from raycxr.progress import say
@@ -31,7 +31,11 @@ def calibrated(
     gate = None
     if INT8_TRUNK in bundle.manifest.members[0].files and recipe.ensemble.precision != "float32":
         reduced, changed = _score_and_fit(bundle, "int8", cohort, recipe, context)
-        gate = judge(labels.to_numpy(), (probabilities, fit.points), (changed, reduced.points))
+        full = (probabilities, fit.points)
+        if sensitivity is None:  # a target must be met in either precision
+            points = steadied(full, (changed, reduced.points))
+            reduced = reduced.model_copy(update={"points": points})
+        gate = judge(labels.to_numpy(), full, (changed, reduced.points))
         say(str(gate))
         if gate.is_passed:
             fits["int8"] = reduced

@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_curve
 
 from raycxr.ensemble.calibration import OperatingPoint, fit_operating_point
-from raycxr.ensemble.gate import judge
+from raycxr.ensemble.gate import judge, steadied
 
 
 def distorted(count, seed=0):
@@ -77,3 +77,27 @@ def test_the_gate_lets_the_auc_fall_by_three_thousandths(places, passes):
 def test_the_gate_stays_shut_where_it_cannot_judge():
     same = answers([0.1, 0.9], None)
     assert not judge(np.array([[0.0], [1]]), same, same).is_passed
+
+
+def test_a_cut_that_noise_moved_to_another_peak_comes_back():
+    labels = np.isin(np.arange(100), [30, 35, 40, 45, 50, 70, 80, 85, 90, 95]) * 1.0
+    full = answers(np.arange(100) / 100, 0.695)
+    reduced = answers(np.arange(100) / 200, 0.1475)
+    assert not judge(labels[:, None], full, reduced).is_passed
+    assert steadied(full, reduced)["Mass"].threshold == pytest.approx(0.695 / 2)
+    assert judge(labels[:, None], full, (reduced[0], steadied(full, reduced))).changed_share == 0
+
+
+@pytest.mark.parametrize("threshold", [0.525, None])
+def test_a_cut_near_that_of_full_precision_stays(threshold):
+    full, reduced = (answers(np.arange(100) / 100, it) for it in (0.505, threshold))
+    assert steadied(full, reduced) == reduced[1]
+
+
+def test_no_steadying_lets_noisy_scores_through_the_gate():
+    rng = np.random.default_rng(0)
+    scores = rng.uniform(0.1, 0.9, 1000)
+    full, noisy = answers(scores, 0.5), answers(scores + rng.uniform(-0.1, 0.1, 1000), 0.3)
+    gate = judge((scores > 0.8)[:, None] * 1.0, full, (noisy[0], steadied(full, noisy)))
+    assert gate.changed_share == pytest.approx(0.1 / 2 / 0.8, rel=0.3)  # half the noise's reach
+    assert not gate.is_passed
