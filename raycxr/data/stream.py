@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -58,8 +59,9 @@ def _open_held(blocks: list[ray.ObjectRef], size: int) -> Feed:
 class _Pause(ExecutionCallback):
     """While the trainer is behind, Ray Data's scheduler would spin, and take a core and the GIL."""
 
-    def on_execution_step(self, executor: object) -> None:
-        time.sleep(PAUSE_SECONDS)
+    def on_execution_step(self, executor: Any) -> None:
+        if not executor._consumer_idling():
+            time.sleep(PAUSE_SECONDS)
 
 
 @dataclass(frozen=True)
