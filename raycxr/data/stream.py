@@ -1,11 +1,10 @@
 """From the store to the training loop with Ray Data: held in the object store, or streamed."""
 
-import time
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +20,7 @@ from raycxr.data.store import Pixels
 PIECE_BYTES = 64 << 20  # one task's reading, and the window that a stream shuffles within
 PIECES_AHEAD = 4
 PAUSE_SECONDS = 0.1
+_trainer_waits = threading.Event()
 
 
 def _piece_length(pixels: Pixels) -> int:
@@ -59,9 +59,21 @@ def _open_held(blocks: list[ray.ObjectRef], size: int) -> Feed:
 class _Pause(ExecutionCallback):
     """While the trainer is behind, Ray Data's scheduler would spin, and take a core and the GIL."""
 
-    def on_execution_step(self, executor: Any) -> None:
-        if not executor._consumer_idling():
-            time.sleep(PAUSE_SECONDS)
+    def on_execution_step(self, executor: object) -> None:
+        _trainer_waits.wait(PAUSE_SECONDS)
+
+
+def _when_wanted(pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """Lift the scheduler's pauses for as long as the trainer waits for a piece."""
+    while True:
+        _trainer_waits.set()
+        try:
+            piece = next(pieces, None)
+        finally:
+            _trainer_waits.clear()
+        if piece is None:
+            return
+        yield piece
 
 
 @dataclass(frozen=True)
@@ -93,7 +105,8 @@ class StreamFeed:
         dataset.context.execution_options.resource_limits = limits
         dataset.context.custom_execution_callback_classes = [_Pause]
         with plain_errors():
-            images = (it for table in tables(dataset) for it in _squares(table, self.pixels.size))
+            arriving = _when_wanted(tables(dataset))
+            images = (it for table in arriving for it in _squares(table, self.pixels.size))
             for positions in batches:
                 yield Batch(positions, np.stack(list(islice(images, len(positions)))))
 

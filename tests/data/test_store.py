@@ -126,5 +126,6 @@ def test_a_stream_that_waits_for_its_trainer_leaves_the_processor_alone(store, m
     time.sleep(2)  # for the pieces ahead to arrive
     used = time.process_time()
     time.sleep(2)
-    assert time.process_time() - used < 1
-    batches.close()
+    used = time.process_time() - used
+    assert len(list(batches)) == 49
+    assert used < 1
