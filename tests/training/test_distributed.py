@@ -60,17 +60,17 @@ def test_validation_scores_each_of_an_odd_number_of_rows_once(by_workers):
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators are left alone")
-def test_a_workers_thread_reuses_the_pages_of_large_tensors(capacity):
-    def faults_of_a_tensor():
+def test_a_workers_thread_reuses_the_pages_of_large_blocks(capacity):
+    def faults_of_a_block():
         before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-        torch.ones(1 << 25)
+        bytearray(1 << 27)  # unlike a tensor it is not aligned, which leaves gaps at first
         return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
 
     @ray.remote(max_calls=1)
     def in_a_thread():
         keep_freed_memory()
         with ThreadPoolExecutor(1) as thread:
-            return [thread.submit(faults_of_a_tensor).result() for _ in range(6)]
+            return [thread.submit(faults_of_a_block).result() for _ in range(3)]
 
     first, *later = ray.get(in_a_thread.remote())
     assert min(later) < first / 10
