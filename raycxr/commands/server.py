@@ -6,7 +6,7 @@ import re
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -65,7 +65,9 @@ def serve(
     if not (address or os.environ.get("RAY_ADDRESS") or is_running):
         _check_free(host, port)
     logging.getLogger("ray.serve").setLevel(logging.ERROR)
-    with cluster.connected(address, _system_config=_PRIVATE_CLUSTER):
+    with cluster.connected(address, _system_config=_PRIVATE_CLUSTER), ExitStack() as on_leaving:
+        # Serve would take this cluster's controller for that of the process's next cluster.
+        on_leaving.callback(ray_serve.context._disconnect)
         if APPLICATION in ray_serve.status().applications:
             raise InputError(
                 "The cluster already serves raycxr; put the new bundle at its path, or use "

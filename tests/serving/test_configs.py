@@ -17,7 +17,7 @@ from raycxr.resources import Capacity, Node
 from raycxr.serving.settings import check_exposure, load_settings
 from raycxr.serving.sizing import member_sizes
 from tests.ensemble.tiny_bundles import tiny_bundle
-from tests.serving.servers import eventually, free_port
+from tests.serving.servers import client_of, eventually, free_port
 from tests.serving.soak import Load, expected_answers
 
 FOLDER = Path(__file__).parents[2] / "serve"
@@ -73,6 +73,13 @@ def test_a_taken_port_is_refused(monkeypatch):
         starting = raycxr.serve(tiny_bundle(), port=taken.getsockname()[1])
         with pytest.raises(raycxr.InputError, match="another --port"), starting:
             pass
+
+
+@pytest.mark.slow
+def test_one_process_can_serve_again_on_a_new_cluster():
+    for _ in range(2):
+        with raycxr.serve(tiny_bundle(), port=free_port()) as server, client_of(server.url) as http:
+            assert http.get("/healthz").json()["model"] == server.model
 
 
 @pytest.mark.slow
