@@ -41,9 +41,8 @@ def judge(labels: np.ndarray, full: Answers, reduced: Answers) -> Gate:
         before, after = (auc(labels[:, column], it[0][:, column]) for it in (full, reduced))
         if before is not None and after is not None:
             losses.append(before - after)
-        was, now = (_calls(it, column, name) for it in (full, reduced))
-        if was is not None and now is not None:
-            changes.append(float((was != now).mean()))
+        if (share := _changed_share(full, reduced, column, name)) is not None:
+            changes.append(share)
     return Gate(auc_loss=max(losses, default=None), changed_share=max(changes, default=None))
 
 
@@ -55,14 +54,19 @@ def steadied(full: Answers, reduced: Answers) -> dict[str, OperatingPoint]:
     """
     points = dict(reduced[1])
     for column, name in enumerate(points):
-        was, now = (_calls(it, column, name) for it in (full, reduced))
-        if was is not None and now is not None and (was != now).mean() > LARGEST_CHANGED_SHARE:
+        if (_changed_share(full, reduced, column, name) or 0) > LARGEST_CHANGED_SHARE:
+            positives = _calls(full, column, name).sum()
             falling = np.sort(np.r_[0, reduced[0][:, column], 1])[::-1]
-            midway = falling[was.sum() : was.sum() + 2].mean()
+            midway = falling[positives : positives + 2].mean()
             points[name] = points[name].model_copy(update={"threshold": float(midway)})
     return points
 
 
-def _calls(answers: Answers, column: int, name: str) -> np.ndarray | None:
-    threshold = answers[1][name].threshold
-    return None if threshold is None else answers[0][:, column] >= threshold
+def _changed_share(full: Answers, reduced: Answers, column: int, name: str) -> float | None:
+    if None in (full[1][name].threshold, reduced[1][name].threshold):
+        return None
+    return float((_calls(full, column, name) != _calls(reduced, column, name)).mean())
+
+
+def _calls(answers: Answers, column: int, name: str) -> np.ndarray:
+    return np.asarray(answers[0][:, column] >= answers[1][name].threshold)
