@@ -65,7 +65,9 @@ class Head(nn.Module):
         self.output.bias.copy_(logits)
 
     def forward(self, features: Tensor, demographics: Tensor) -> Tensor:
-        scores = self.scores(features, demographics)
+        return self.pooled(self.scores(features, demographics))
+
+    def pooled(self, scores: Tensor) -> Tensor:
         if self.places is None:
             return scores
         return scores.logsumexp(dim=1) - math.log(scores.shape[1])

@@ -23,15 +23,16 @@ class Network(nn.Module):
         self.compiled: dict[int, Callable[[Tensor], Tensor]] = {}  # for training, by batch length
         self.compile_error = ""
 
-    def forward(self, inputs: Tensor, demographics: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor, demographics: Tensor, is_pooled: bool = True) -> Tensor:
+        """Return the logits of each image or, unless `is_pooled`, of each scored cell."""
         if self.trunk is not None:
             inputs = self._features_compiled_if_possible(inputs)
-        return self.head(inputs, demographics)
+        return (self.head if is_pooled else self.head.scores)(inputs, demographics)
 
     def _features_compiled_if_possible(self, pixels: Tensor) -> Tensor:
         if compiled := self.compiled.get(len(pixels)) if self.training else None:
             try:
-                return compiled(pixels)
+                return compiled(pixels.float())
             except torch.OutOfMemoryError:
                 raise
             except Exception as error:  # each backend has its own; a real fault comes again below
@@ -42,7 +43,7 @@ class Network(nn.Module):
     def features(self, pixels: Tensor) -> Tensor:
         assert self.trunk is not None
         is_mixed = self.trunk_dtype != torch.float32
-        with torch.autocast(pixels.device.type, self.trunk_dtype, enabled=is_mixed):
+        with torch.autocast(pixels.device.type, self.trunk_dtype, is_mixed, cache_enabled=False):
             maps = self.trunk(pixels)
         return pool(maps, self.settings.pooling)
 

@@ -1,7 +1,7 @@
 """Putting what trainings need where the workers find it, once for all trials and members."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -25,6 +25,7 @@ from raycxr.runs.initial_weights import InitialHead, defined_model, initial_head
 from raycxr.runs.workspace import TrainingRun
 from raycxr.sources.columns import IMAGE, TRAIN, VALIDATION
 from raycxr.storage import fingerprint
+from raycxr.training.boxes import Boxes
 from raycxr.training.job import Examples, TrainingJob, can_cache_features
 from raycxr.training.loss import own_loss
 
@@ -58,6 +59,7 @@ class JobFactory:
 
     labels: list[np.ndarray]  # of the training and the validation set, as is the next
     demographics: list[np.ndarray]
+    boxes: Boxes | None  # on the training set
     folds: np.ndarray | None  # with them, the training set is the only one
     inputs: dict[str, list[FeedOpener]] = field(default_factory=dict)
     starts: dict[str, _Start] = field(default_factory=dict)
@@ -71,7 +73,7 @@ class JobFactory:
             start.model.model_copy(update=recipe.model.model_dump()),
             recipe.training,
             size,
-            train=sets[0],
+            train=replace(sets[0], boxes=self.boxes),
             validation=sets[-1],
             first_weights=start.trunk,
             first_head=start.head.for_model(recipe.model) if start.head else None,
@@ -132,6 +134,7 @@ class TrainingData:
         return JobFactory(
             [cohort.labels(part).to_numpy() for part in self._parts],
             [demographics_of(part) for part in self._parts],
+            Boxes.of(cohort.store.boxes(), self._parts[0][IMAGE], cohort.outputs),
             None if cohort.folds is None else cohort.training_folds(),
         )
 

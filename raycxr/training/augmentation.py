@@ -12,19 +12,23 @@ from raycxr.training.settings import AugmentationSettings
 MOST_COPIES = 10
 
 
-def augment(pixels: Tensor, settings: AugmentationSettings) -> Tensor:
-    """Change each of (images, height, width) in its own way, keeping levels from 0 to 255."""
+def augment(pixels: Tensor, settings: AugmentationSettings, *masks: Tensor) -> list[Tensor]:
+    """Change each of (images, height, width) in its own way, keeping levels from 0 to 255.
+
+    Return them, and then the `masks` (images, channels, rows, columns), moved in the same way.
+    """
     if not settings.is_on:
-        return pixels
+        return [pixels, *masks]
     draws = torch.rand(7, len(pixels), device=pixels.device) * 2 - 1
     images = pixels.float()
     if settings.moves_pixels:
-        images = _warp(images, settings, *draws[:5])
+        images = _warp(images[:, None], settings, *draws[:5])[:, 0]
+        masks = tuple(_warp(it.float(), settings, *draws[:5]) for it in masks)
     if settings.intensity or settings.contrast:
         gain = 1 + settings.contrast * draws[5]
         offset = 127.5 * (1 - gain) + 255 * settings.intensity * draws[6]
         images = torch.addcmul(offset[:, None, None], images, gain[:, None, None]).clamp_(0, 255)
-    return images
+    return [images, *masks]
 
 
 def _warp(images: Tensor, settings: AugmentationSettings, *draws: Tensor) -> Tensor:
@@ -42,7 +46,7 @@ def _warp(images: Tensor, settings: AugmentationSettings, *draws: Tensor) -> Ten
     axis = (torch.arange(size, device=images.device) * 2 + 1) / size - 1
     # One broadcast sum, which is several times faster than `affine_grid`.
     grid = per_column * axis[None, :, None] + (per_row * axis[:, None, None] + shift)
-    return functional.grid_sample(images[:, None], grid, align_corners=False)[:, 0]
+    return functional.grid_sample(images, grid, align_corners=False)
 
 
 def mix(tensors: list[Tensor], alpha: float) -> list[Tensor]:

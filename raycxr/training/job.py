@@ -10,6 +10,7 @@ from raycxr.data.feeds import Feed
 from raycxr.models.own_code import OwnFunction
 from raycxr.models.settings import ModelSettings
 from raycxr.settings import Settings
+from raycxr.training.boxes import Boxes
 from raycxr.training.settings import TrainingSettings
 
 Phase = Literal["head", "all"]
@@ -20,6 +21,7 @@ class Examples:
     labels: np.ndarray  # (examples, outputs) of 1, 0 or NaN
     demographics: np.ndarray
     open_feed: Callable[[], Feed]
+    boxes: Boxes | None = None
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor, distributed, nn
 
-from raycxr.data.feeds import Feed, Worker, batch_lengths
+from raycxr.data.feeds import Batch, Feed, Worker, batch_lengths
 from raycxr.models.devices import release_freed_memory
 from raycxr.training.augmentation import augment, mix
+from raycxr.training.boxes import box_loss
+from raycxr.training.cuda_graphs import recorded_features
 from raycxr.training.job import Phase, TrainingJob, phases
 from raycxr.training.loss import summed_loss
-from raycxr.training.optimizers import build_ema, build_optimizer, build_scheduler
-from raycxr.training.setup import Targets, first_network, should_compile
+from raycxr.training.optimizers import MovingAverage, build_optimizer, build_scheduler
+from raycxr.training.setup import Targets, first_network, should_compile, should_record
 from raycxr.training.transfer import on_device
 
 STEPS_BETWEEN_RELEASES = 32
@@ -35,11 +37,12 @@ class Learner:
             self.held_out = np.flatnonzero(~is_shown)
         self.targets = Targets.of(job, is_shown, device)
         self.own_loss = job.own_loss.loaded() if job.own_loss else None
+        self.boxes = job.train.boxes if job.training.box_weight and job.model.scores_cells else None
         self.lengths = batch_lengths(int(self.targets.copies.sum()), self.settings.batch_size)
         self.network = first_network(job, self.targets, feed, device)
         span = self.settings.average_weights * len(self.lengths)
-        self.ema = build_ema(self.network, span) if span else None
-        self.validated_network = self.ema.module if self.ema else self.network  # and saved
+        self.ema = MovingAverage(self.network, span) if span else None
+        self.validated_network = self.ema.network if self.ema else self.network  # and saved
         self.scaler = torch.GradScaler(enabled=self.network.trunk_dtype == torch.float16)
 
     def enter(self, phase: Phase, done: int) -> None:
@@ -51,43 +54,46 @@ class Learner:
         self.network.compiled.clear()
         steps, epochs = len(self.lengths), dict(phases(self.job.model, self.settings))[phase]
         self.scheduler = build_scheduler(self.optimizer, self.settings, steps, epochs, done)
-        if should_compile(self.job, steps * epochs, self.device):
-            mode = "reduce-overhead" if self.worker.count == 1 else None
-            compiled = torch.compile(self.network.features, mode=mode, dynamic=False)
-            self.network.compiled[int(self.worker.lengths(self.lengths)[0])] = compiled
+        if faster := self._faster_features(steps * epochs, has_gradients=bool(stages)):
+            self.network.compiled[self._usual_length] = faster
         self._forward: nn.Module = self.network
         if self.worker.count > 1:
             # DDP averages only what is trainable when it wraps, so each phase wraps anew. A static
             # graph lets it pass over the parts of a backbone that only its classifier used.
             self._forward = nn.parallel.DistributedDataParallel(self.network, static_graph=True)
 
+    @property
+    def _usual_length(self) -> int:
+        return int(self.worker.lengths(self.lengths)[0])
+
+    def _faster_features(
+        self, steps: int, has_gradients: bool
+    ) -> Callable[[Tensor], Tensor] | None:
+        if should_compile(self.job, steps, self.device):
+            mode = "reduce-overhead" if self.worker.count == 1 else None
+            return torch.compile(self.network.features, mode=mode, dynamic=False)
+        if has_gradients and self.worker.count == 1 and should_record(self.job, self.device):
+            shape = self._usual_length, self.job.size, self.job.size
+            return recorded_features(self.network, torch.zeros(shape, device=self.device))
+        return None
+
     def train_epoch(self, number: int, before_step: Callable[[], None]) -> Tensor:
         """Do epoch `number`, counted from 1 over all phases, and return this worker's loss."""
         settings, targets, steps = self.settings, self.targets, len(self.lengths)
         rng = np.random.default_rng([settings.seed, number])
         torch.manual_seed(int(rng.integers(2**62)) + self.worker.rank)
-        batches = (
-            [inputs, self.job.train.demographics[positions], self.job.train.labels[positions]]
-            for positions, inputs in self.feed.shuffled(
-                targets.copies, self.lengths, rng, self.worker
-            )
+        batches = map(
+            self._arrays, self.feed.shuffled(targets.copies, self.lengths, rng, self.worker)
         )
         # Dividing by the global batch gives one gradient however the workers share it out.
         share = 1 / (self.job.train.labels.shape[1] * float(self.lengths.mean()))
         total = torch.zeros((), device=self.device)
         self.network.train()
-        if self.ema:
-            self.ema.n_averaged.fill_((number - 1) * steps)  # so that it need not be saved
         for step, batch in enumerate(on_device(batches, self.device)):
             before_step()
             if (step + 1) % STEPS_BETWEEN_RELEASES == 0 and self.device.type == "cpu":
                 release_freed_memory()
-            batch[0] = augment(batch[0], settings.augmentation)
-            inputs, demographics, labels = mix(batch, settings.mixup) if settings.mixup else batch
-            logits = self._forward(inputs, demographics)
-            loss = (
-                summed_loss(logits, labels, targets.positive_weights, self.own_loss).sum() * share
-            )
+            loss = self._summed_loss(*batch) * share
             self.scaler.scale(loss * self.worker.count).backward()
             self.scaler.step(self.optimizer)
             self.scaler.update()
@@ -95,8 +101,26 @@ class Learner:
             self.optimizer.zero_grad()
             total += loss.detach()
             if self.ema:
-                self.ema.update_parameters(self.network)
+                self.ema.update((number - 1) * steps + step + 1)
         return total / steps
+
+    def _arrays(self, batch: Batch) -> list[np.ndarray]:
+        train, positions = self.job.train, batch.positions
+        masks = [self.boxes.masks(positions, train.labels.shape[1])] if self.boxes else []
+        return [train.demographics[positions], train.labels[positions], batch.inputs, *masks]
+
+    def _summed_loss(
+        self, demographics: Tensor, labels: Tensor, inputs: Tensor, *masks: Tensor
+    ) -> Tensor:
+        settings = self.settings
+        batch = [demographics, labels, *augment(inputs, settings.augmentation, *masks)]
+        demographics, labels, inputs, *moved = (
+            mix(batch, settings.mixup) if settings.mixup else batch
+        )
+        scores = self._forward(inputs, demographics, is_pooled=False)
+        logits = self.network.head.pooled(scores)
+        loss = summed_loss(logits, labels, self.targets.positive_weights, self.own_loss).sum()
+        return loss + settings.box_weight * box_loss(scores, moved[0], labels) if moved else loss
 
     @torch.no_grad()
     def score(self, feed: Feed, logits: Tensor, examples: np.ndarray) -> int:

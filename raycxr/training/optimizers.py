@@ -1,13 +1,12 @@
 """The optimiser, its learning-rate schedule, and the exponential moving average (EMA)."""
 
 import math
-from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
-from torch.optim.swa_utils import AveragedModel
 
 from raycxr.training.settings import TrainingSettings
 
@@ -51,13 +50,18 @@ def build_scheduler(
     return LambdaLR(optimizer, factor)
 
 
-def build_ema(network: nn.Module, span: float) -> AveragedModel:
-    """Average weights and BatchNorm statistics over `span` steps, and evenly until there are."""
+class MovingAverage:
+    """A copy of a network whose weights and BatchNorm statistics average over `span` steps."""
 
-    def update(averages: Sequence[Tensor], values: Sequence[Tensor], count: Tensor | int) -> None:
-        if averages[0].is_floating_point():
-            torch._foreach_lerp_(
-                list(averages), list(values), 1 / max(1, min(span, int(count) + 1))
-            )
+    def __init__(self, network: nn.Module, span: float) -> None:
+        self.network, self.span = deepcopy(network), span
+        self._averages, self._values = _floats(self.network), _floats(network)
 
-    return AveragedModel(network, multi_avg_fn=update, use_buffers=True)
+    def update(self, step: int) -> None:
+        """Take in step number `step`, from 1. Until there are `span` steps, all count alike."""
+        # PyTorch's `AveragedModel` would wait for the GPU at every step.
+        torch._foreach_lerp_(self._averages, self._values, 1 / max(1, min(self.span, step)))
+
+
+def _floats(network: nn.Module) -> list[Tensor]:
+    return [it for it in network.state_dict().values() if it.is_floating_point()]

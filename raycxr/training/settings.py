@@ -45,6 +45,7 @@ class TrainingSettings(Settings):
     rate_decay: float = Field(default=0.0, ge=0)
     loss: str = CROSS_ENTROPY
     class_weight_scale: float = Field(default=0.0, ge=0, le=2)
+    box_weight: float = Field(default=0.0, ge=0)
     augmentation: AugmentationSettings = AugmentationSettings()
     mixup: float = Field(default=0.0, ge=0)
     oversample: float = Field(default=0.0, ge=0, le=0.5)

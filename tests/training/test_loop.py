@@ -110,7 +110,7 @@ def test_a_loss_that_is_no_number_is_an_error():
 def test_a_flip_is_a_mirror_image_or_nothing():
     torch.manual_seed(0)
     images = torch.randint(0, 256, (40, 16, 16), dtype=torch.uint8)
-    changed = augment(images, AugmentationSettings(flip=True)).round()
+    changed = augment(images, AugmentationSettings(flip=True))[0].round()
     mirrored, same = ((changed == it).flatten(1).all(dim=1) for it in (images.flip(2), images))
     assert (mirrored ^ same).all()
     assert 10 < mirrored.sum() < 30
@@ -120,7 +120,7 @@ def test_moves_stay_within_their_limits_and_do_not_rotate():
     torch.manual_seed(0)
     images = torch.zeros(300, 64, 64, dtype=torch.uint8)
     images[:, 24:40, 16:48] = 255
-    moved = augment(images, AugmentationSettings(rescale=0.125, crop=0.125)) / 255
+    moved = augment(images, AugmentationSettings(rescale=0.125, crop=0.125))[0] / 255
     columns, rows = moved.amax(dim=1), moved.amax(dim=2)
     torch.testing.assert_close(moved, rows[:, :, None] * columns[:, None], atol=1e-4, rtol=0)
     scale = columns.sum(dim=1) / 32
