@@ -3,7 +3,6 @@
 import io
 from collections.abc import Iterator
 from contextlib import suppress
-from importlib.metadata import version
 from typing import Any
 
 from pydicom import Dataset
@@ -13,8 +12,8 @@ from raycxr.pacs.capture import secondary_capture
 from raycxr.pacs.intake import MANUFACTURER
 from raycxr.pacs.report import structured_report
 from raycxr.pacs.study import StudyResult
+from raycxr.version import VERSION
 
-_VERSION = version("raycxr")
 _UTF_8 = "ISO_IR 192"
 # A PACS matches on these, so they stay as they came, even where they break the standard.
 _PATIENT_AND_STUDY = (
@@ -39,7 +38,7 @@ def result_objects(study: StudyResult, which: str = "both") -> Iterator[Dataset]
     general: dict[str, Any] = {
         "manufacturer": MANUFACTURER,
         "manufacturer_model_name": f"raycxr model {study.model.model}",
-        "software_versions": _VERSION,
+        "software_versions": VERSION,
         "series_description": f"raycxr (research, unverified): {study.verdict}",
         "content_qualification": "RESEARCH",
     }

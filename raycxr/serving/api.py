@@ -5,7 +5,6 @@ import logging
 import traceback
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from importlib.metadata import version
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
@@ -30,6 +29,7 @@ from raycxr.serving.schema import (
 from raycxr.serving.service import ALL_FINDINGS, Service
 from raycxr.serving.settings import is_right_key
 from raycxr.serving.uploads import FILE_FIELD, read_upload
+from raycxr.version import VERSION
 
 READY_SECONDS = 3
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": str(RETRY_SECONDS)}}
@@ -176,7 +176,7 @@ def build_api(service: Service) -> FastAPI:
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # it quotes bad uploads
     api = FastAPI(
         title="raycxr",
-        version=version("raycxr"),
+        version=VERSION,
         summary="An ensemble that reads chest radiographs. Not a medical device.",
         docs_url=None,  # FastAPI's pages load their scripts from other hosts
         redoc_url=None,
