@@ -47,11 +47,18 @@ class ShardJob:
         return len(self.stamps) - len(self.decoded)
 
 
+class Written(NamedTuple):
+    """What the driver needs of a new shard, so that it need not fetch any of it."""
+
+    outcomes: list[Outcome]
+    descriptors: np.ndarray
+
+
 def content_hash(data: bytes | memoryview) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
-def make_shard(store: Location, files: ImageFiles, encoding: Encoding, job: ShardJob) -> None:
+def make_shard(store: Location, files: ImageFiles, encoding: Encoding, job: ShardJob) -> Written:
     shard = shard_at(store, *job.name)
     columns = encoding.empty_columns(len(job.stamps))
     outcomes: list[Outcome] = []
@@ -78,6 +85,7 @@ def make_shard(store: Location, files: ImageFiles, encoding: Encoding, job: Shar
         for name, column in columns.items():
             column[list(rows)] = read_rows(shard_at(store, *old), name, old_rows)
     write_shard(shard, [it.image for it in outcomes if not it.problem], columns, encoding, outcomes)
+    return Written(outcomes, columns[DESCRIPTOR][:row])
 
 
 def _decode(

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import ray
+from ray import cloudpickle
 
 from raycxr.cluster.parallel import map_pieces, plain_errors, tables
-from raycxr.data.decoding import ShardJob, make_shard
+from raycxr.data.decoding import ShardJob, Written, make_shard
 from raycxr.data.planning import Stock, deal, paths_in_source, stamps_of
-from raycxr.data.shards import Encoding, Outcome, ShardName, read_outcomes, shard_at
+from raycxr.data.shards import Encoding, Outcome, ShardName, shard_at
 from raycxr.data.store import BOXES, INDEX, REJECTED, SHORTER_SIDE, STORE_FORMAT, Manifest, Store
 from raycxr.data.versions import (
     begin,
@@ -80,12 +81,14 @@ class Ingest:
             say(f"Reusing {len(unchanged):,} of {len(paths):,} images, which are decoded already")
         shards, new_name = deal(paths, row_order or ()), shard_namer(self.folder, previous)
         names, jobs = stock.plan(shards, self._stamps, unchanged, new_name)
-        outcomes = dict(stock.outcomes)
-        for name in self._make(jobs):
-            outcomes[name] = read_outcomes(shard_at(self.folder, *name), self.encoding)
+        outcomes, descriptors = dict(stock.outcomes), {}
+        for name, written in self._make(jobs):
+            outcomes[name], descriptors[name] = written
             faults |= {it.image: it for it in outcomes[name] if it.is_fault}
             self._check_faults(list(faults.values()))
-        return self._finish({name: outcomes[name] for name in names}, previous)
+        store = self._finish({name: outcomes[name] for name in names}, previous)
+        store.known_descriptors = descriptors
+        return store
 
     @cached_property
     def _stamps(self) -> dict[str, str]:
@@ -132,8 +135,8 @@ class Ingest:
         if not _is_older(store.manifest) or names.isdisjoint(paths.values()):
             raise other_data(self.folder)
 
-    def _make(self, jobs: Sequence[ShardJob]) -> Iterator[ShardName]:
-        """Yield each shard's name as it is finished."""
+    def _make(self, jobs: Sequence[ShardJob]) -> Iterator[tuple[ShardName, Written]]:
+        """Yield each shard as it is finished."""
         if not jobs:
             return
         self.start_cluster()
@@ -141,14 +144,14 @@ class Ingest:
         shared_jobs = [ray.put(job) for job in jobs]
 
         def work(number: int) -> pa.Table:
-            make(ray.get(shared_jobs[number]))
-            return pa.table({"job": [number]})
+            written = cloudpickle.dumps(make(ray.get(shared_jobs[number])))
+            return pa.table({"job": [number], "written": [written]})
 
         total = sum(job.to_decode for job in jobs)
         with plain_errors(), counting("Decoded images", total) as advance:
             for table in tables(map_pieces(work, len(jobs), "ingest")):
-                for number in table["job"].to_pylist():
-                    yield jobs[number].name
+                for number, written in zip(*table.to_pydict().values(), strict=True):
+                    yield jobs[number].name, cloudpickle.loads(written)
                     advance(jobs[number].to_decode)
 
     def _check_faults(self, faults: Sequence[Outcome]) -> None:

@@ -13,14 +13,13 @@ import numpy as np
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from raycxr.data.store import Pixels
+from raycxr.data.pixels import Pixels, RowReader
 from raycxr.data.windows import Window
 from raycxr.errors import InputError
 from raycxr.storage import fingerprint
 
 DISK_SHARE = 0.6  # the most that one copy takes of the free space
 ANSWER_SECONDS = 120
-RowReader = Callable[[np.ndarray], np.ndarray]
 
 
 def _folder() -> Path:

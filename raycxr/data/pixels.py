@@ -1,6 +1,6 @@
 """Reading a store's images of one size, by row number."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,7 @@ from raycxr.imaging import pca
 from raycxr.storage import Location
 
 EARLIER = "earlier"  # the folder with a shared store's versions from before its updates
+RowReader = Callable[[np.ndarray], np.ndarray]  # from rows of a store to their images
 
 
 def find_shard(store: Location, name: ShardName) -> Location:

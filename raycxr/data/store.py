@@ -1,6 +1,6 @@
 """A store holds a source's images, decoded once, as Parquet shards beside an index."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from raycxr.data.pixels import EARLIER, Pixels, as_compressed, find_shard
+from raycxr.data.pixels import EARLIER, Pixels, RowReader, as_compressed, find_shard
 from raycxr.data.shards import (
     DESCRIPTOR,
     SHARDS,
@@ -74,6 +74,7 @@ class Store:
         """Open the current version or, if the store keeps it, the one with that fingerprint."""
         earlier = folder / EARLIER / version
         self.folder = folder
+        self.known_descriptors: dict[ShardName, np.ndarray] = {}  # of the shards just written
         self.tables = earlier if version and (earlier / MANIFEST).exists() else folder
         file = self.tables / MANIFEST
         if not file.exists():
@@ -160,11 +161,16 @@ class Store:
             tuple(stored.shard_revisions),
         )
 
-    def pictures(self, images: Sequence[str], size: int = 256) -> list[np.ndarray]:
+    def pictures(
+        self,
+        images: Sequence[str],
+        size: int = 256,
+        reader_of: Callable[[Pixels], RowReader] = lambda it: it.read,
+    ) -> list[np.ndarray]:
         """Return these images at the stored size nearest to `size`."""
         nearest = min(self.manifest.sizes, key=lambda stored: abs(stored - size))
         rows = pd.Index(self.index[IMAGE]).get_indexer(pd.Index(images))
-        return list(self.pixels(nearest, self.manifest.pca_components).read(rows))
+        return list(reader_of(self.pixels(nearest, self.manifest.pca_components))(rows))
 
     def original_sides(self) -> np.ndarray | None:
         """Return each image's shorter side before resizing. Format 1 did not keep it."""
@@ -180,7 +186,11 @@ class Store:
         size = max((it for it in stored.sizes if it <= DESCRIBED_SIZE), default=min(stored.sizes))
         pixels = self.pixels(size, stored.pca_components)
 
+        names = stored.shard_names()
+
         def of_shard(number: int) -> np.ndarray:
+            if names[number] in self.known_descriptors:
+                return self.known_descriptors[names[number]]
             shard, rows = pixels.shard(number), np.arange(stored.shard_rows[number])
             if stored.format_version > 1:
                 return read_rows(shard, DESCRIPTOR, rows)

@@ -20,7 +20,7 @@ SMALLEST_DIFFERENCE = 0.1
 STANDARD_ERRORS = 4.5
 _DECILE_LEVELS = np.linspace(0.1, 0.9, 9)
 
-Kind = Literal["abstentions", "positive_rate", "scores", "mean_score"]
+Kind = Literal["abstentions", "appearance", "positive_rate", "scores", "mean_score"]
 
 
 class FindingReference(Settings):
@@ -36,12 +36,13 @@ class Reference(Settings):
     images: int
     patients: int  # one patient's images are alike, so this is the sample size
     findings: dict[str, FindingReference]
+    novelty_deciles: list[float] | None = None  # of how unusual they look, where that is known
 
 
 @dataclass(frozen=True)
 class Signal:
     kind: Kind
-    finding: str  # empty for abstentions
+    finding: str  # empty for abstentions and appearance
     observed: float
     expected: float
     is_alarm: bool
@@ -51,6 +52,8 @@ class Signal:
         return {
             "abstentions": f"The model abstains on {now} of the images; "
             f"{self.expected:.1%} is expected.",
+            "appearance": f"The images look different: {now} are more unusual than a level that "
+            f"{then} exceeded in validation.",
             "positive_rate": f"{self.finding}: {now} of the images are called positive, against "
             f"{then} in validation.",
             "scores": f"{self.finding}: {now} of the images score above a level that {then} "
@@ -60,8 +63,10 @@ class Signal:
         }[self.kind]
 
 
-def signals(probabilities: np.ndarray, abstained: np.ndarray, reference: Reference) -> list[Signal]:
-    """Compare answers, as (images, findings) and (images,), with the validation images."""
+def signals(
+    probabilities: np.ndarray, abstained: np.ndarray, novelty: np.ndarray, reference: Reference
+) -> list[Signal]:
+    """Compare answers with the validation images. `probabilities` are (images, findings)."""
     if not len(abstained):
         return []
     patients = max(1, reference.patients)
@@ -70,6 +75,8 @@ def signals(probabilities: np.ndarray, abstained: np.ndarray, reference: Referen
         share, len(abstained), EXPECTED_ABSTENTIONS, patients
     )
     found = [Signal("abstentions", "", share, EXPECTED_ABSTENTIONS, is_high)]
+    if reference.novelty_deciles:
+        found.append(_shift("appearance", "", novelty, reference.novelty_deciles, patients))
     if abstained.all():
         return found
     judged = probabilities[~abstained].T  # an abstention's probabilities mean nothing
@@ -81,7 +88,7 @@ def signals(probabilities: np.ndarray, abstained: np.ndarray, reference: Referen
             rate = float((scores >= finding.threshold).mean())
             is_alarm = _differs(rate, len(scores), finding.positive_rate, patients)
             found.append(Signal("positive_rate", name, rate, finding.positive_rate, is_alarm))
-        found.append(_scores(name, scores, np.array(finding.deciles), patients))
+        found.append(_shift("scores", name, scores, finding.deciles, patients))
     return found
 
 
@@ -95,7 +102,9 @@ def _differs(share: float, count: int, expected: float, expected_count: int) -> 
     return bool(difference > STANDARD_ERRORS * error)
 
 
-def _scores(name: str, scores: np.ndarray, deciles: np.ndarray, patients: int) -> Signal:
+def _shift(
+    kind: Kind, name: str, scores: np.ndarray, deciles: list[float], patients: int
+) -> Signal:
     """The Kolmogorov-Smirnov distance, measured at the validation images' deciles."""
     expected = 1 - _DECILE_LEVELS
     above, at_or_above = (
@@ -104,7 +113,7 @@ def _scores(name: str, scores: np.ndarray, deciles: np.ndarray, patients: int) -
     observed = expected.clip(above, at_or_above)  # scores equal to a decile may count either way
     worst = int(np.abs(observed - expected).argmax())
     is_alarm = _differs(observed[worst], len(scores), expected[worst], patients)
-    return Signal("scores", name, float(observed[worst]), float(expected[worst]), is_alarm)
+    return Signal(kind, name, float(observed[worst]), float(expected[worst]), is_alarm)
 
 
 def _mean_score(name: str, scores: np.ndarray, prevalence: float, patients: int) -> Signal:

@@ -12,18 +12,22 @@ DAYS_SHOWN = 60
 
 
 def drift_figures(
-    times: pd.Series, probabilities: np.ndarray, abstained: np.ndarray, reference: Reference
+    times: pd.Series,
+    probabilities: np.ndarray,
+    abstained: np.ndarray,
+    novelty: np.ndarray,
+    reference: Reference,
 ) -> Json:
     """Take answers in the order of their arrival. `times` are in UTC."""
     latest = slice(-WINDOW, None)
-    now = signals(probabilities[latest], abstained[latest], reference)
+    now = signals(probabilities[latest], abstained[latest], novelty[latest], reference)
     thresholds = np.array([it.threshold for it in reference.findings.values()], float)
     days = pd.DataFrame(
         {
             "day": times.dt.strftime("%Y-%m-%d").to_numpy(),
             "abstained": abstained,
             "positive": np.where(abstained, np.nan, (probabilities >= thresholds).any(axis=1)),
-            "alarm": _alarm_marks(probabilities, abstained, reference),
+            "alarm": _alarm_marks(probabilities, abstained, novelty, reference),
         }
     ).groupby("day")
     findings = {
@@ -58,13 +62,13 @@ def drift_figures(
 
 
 def _alarm_marks(
-    probabilities: np.ndarray, abstained: np.ndarray, reference: Reference
+    probabilities: np.ndarray, abstained: np.ndarray, novelty: np.ndarray, reference: Reference
 ) -> np.ndarray:
     """Mark the answers after which the alarm was on, looking twice in each window's length."""
     marks = np.zeros(len(abstained), bool)
     for end in range(len(abstained), 0, -WINDOW // 2):
         window = slice(max(0, end - WINDOW), end)
-        found = signals(probabilities[window], abstained[window], reference)
+        found = signals(probabilities[window], abstained[window], novelty[window], reference)
         marks[end - 1] = any(it.is_alarm for it in found)
     return marks
 

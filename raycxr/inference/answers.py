@@ -7,7 +7,7 @@ from raycxr.inference.combining import Combined
 
 
 class Finding(BaseModel):
-    probability: float = Field(description="The members' mean, calibrated on validation images.")
+    probability: float = Field(description="The members' weighted mean, calibrated on validation.")
     threshold: float | None = Field(description="Null where validation had too few cases.")
     positive: bool | None = Field(description="Null on abstaining, or without a threshold.")
     members: dict[str, float] = Field(description="Each member's probability, by its id.")

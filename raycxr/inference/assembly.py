@@ -9,6 +9,7 @@ from safetensors.torch import load
 
 from raycxr.inference.bundle import Bundle, Fit, Manifest, Member, ScoreSummary, Validated, add_file
 from raycxr.inference.calibration import OperatingPoint, fit_operating_point
+from raycxr.inference.combining import weighted_mean
 from raycxr.inference.out_of_distribution import OodDetector
 from raycxr.inference.settings import EnsembleSettings
 from raycxr.metrics import mean_auc
@@ -68,12 +69,13 @@ def fit_on(
     abstention: OodDetector | None = None,
     patients: np.ndarray | None = None,
     fixed: Mapping[str, OperatingPoint] | None = None,
+    weights: dict[str, float] | None = None,
 ) -> Fit:
     """Fit calibration and thresholds to the members' uncalibrated probabilities.
 
     The outputs in `fixed` get those operating points instead.
     """
-    mean = np.mean(list(members.values()), axis=0)
+    mean = weighted_mean(members, weights or {})
     columns = dict(zip(labels.columns, mean.T, strict=True))
     points = {
         name: (fixed or {}).get(name)
@@ -83,6 +85,7 @@ def fit_on(
     scores = {"ensemble": mean, **members}
     return Fit(
         points=points,
+        weights=weights or {},
         auc={name: mean_auc(labels.to_numpy(), it) for name, it in scores.items()},
         abstention=abstention,
         scores={

@@ -1,6 +1,7 @@
 """A bundle is a folder with all that a prediction needs, and nothing of any one patient."""
 
 import hashlib
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
@@ -62,6 +63,7 @@ class Fit(Settings):
     """What validation gave for one precision of the trunks."""
 
     points: dict[str, OperatingPoint]
+    weights: dict[str, float] = {}  # noqa: RUF012 - of the members, by id; without any, all are equal
     auc: dict[str, float | None] = {}  # noqa: RUF012 - the mean, of "ensemble" and of each member
     abstention: OodDetector | None = None  # None where validation had too few images
     scores: dict[str, ScoreSummary] = {}  # noqa: RUF012
@@ -176,6 +178,12 @@ class Bundle:
     def verify(self) -> None:
         for name in self.manifest.checksums:
             self.read(name)
+
+    def with_only(self, ids: Collection[str]) -> "Bundle":
+        members = [it for it in self.members if it.id in ids]
+        files = {name for member in members for name in member.files.values()}
+        checksums = {name: it for name, it in self.manifest.checksums.items() if name in files}
+        return self.with_changes(members=members, checksums=checksums)
 
     def with_changes(self, **changes: Any) -> "Bundle":
         return replace(self, manifest=self.manifest.model_copy(update=changes))

@@ -1,6 +1,6 @@
 """The steps before and after the members, which every prediction shares. They need no torch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,11 +27,13 @@ class Reading:
     probabilities: np.ndarray  # (images, outputs), not calibrated
     abstained: list[str | None]  # for each image, a reason to abstain
     evidence: dict[int, np.ndarray]  # (images, rows, columns), for the outputs asked about
+    novelty: np.ndarray | None = None  # of each image, from the member that checks them
 
     def of_image(self, image: int) -> "Reading":
         one = slice(image, image + 1)
         evidence = {output: cells[one] for output, cells in self.evidence.items()}
-        return Reading(self.probabilities[one], self.abstained[one], evidence)
+        novelty = None if self.novelty is None else self.novelty[one]
+        return Reading(self.probabilities[one], self.abstained[one], evidence, novelty)
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,11 @@ class Combined:
     ensemble: np.ndarray
     members: dict[str, np.ndarray]  # by id
     abstained: list[str | None]
+
+
+def weighted_mean(members: Mapping[str, np.ndarray], weights: Mapping[str, float]) -> np.ndarray:
+    shares = [weights[name] for name in members] if weights else None
+    return np.asarray(np.average(list(members.values()), axis=0, weights=shares))
 
 
 def combine(
@@ -59,9 +66,10 @@ def combine(
     if len(shorter_sides) and isinstance(fit.abstention, FrontalCheck):
         checks.insert(0, [fit.abstention.size_reason(side) for side in shorter_sides])
     abstained = zip(*checks, strict=True)
+    members = {name: it.probabilities for name, it in readings.items()}
     return Combined(
-        ensemble=calibrated(np.mean([it.probabilities for it in readings.values()], axis=0)),
-        members={name: calibrated(it.probabilities) for name, it in readings.items()},
+        ensemble=calibrated(weighted_mean(members, fit.weights)),
+        members={name: calibrated(it) for name, it in members.items()},
         abstained=[next(filter(None, reasons), None) for reasons in abstained],
     )
 

@@ -21,6 +21,7 @@ class Ensemble(nn.Module):
     `members` holds each member's network, with its `trunk` and its `head`. It never abstains.
     """
 
+    weights: Tensor
     slopes: Tensor
     intercepts: Tensor
 
@@ -31,7 +32,8 @@ class Ensemble(nn.Module):
                 "This bundle compresses each image by PCA first, which a network cannot; train one "
                 "without pca_components."
             )
-        points = bundle.manifest.fits[FULL_PRECISION].points
+        fit = bundle.manifest.fits[FULL_PRECISION]
+        points = fit.points
         self.findings, self.size = list(points), bundle.sizes[-1]
         self.thresholds = {name: it.threshold for name, it in points.items()}
         self.members = nn.ModuleList(_network(bundle, it) for it in bundle.members)
@@ -39,6 +41,8 @@ class Ensemble(nn.Module):
             nn.Identity() if it.size == self.size else Shrinker(self.size, it.size)
             for it in bundle.members
         )
+        weights = torch.tensor([fit.weights.get(it.id, 1.0) for it in bundle.members])
+        self.register_buffer("weights", weights.view(-1, 1, 1) / weights.sum())
         self.register_buffer("slopes", torch.tensor([it.slope for it in points.values()]))
         self.register_buffer("intercepts", torch.tensor([it.intercept for it in points.values()]))
         self.eval()
@@ -52,8 +56,13 @@ class Ensemble(nn.Module):
             demographics = levels.new_zeros(levels.shape[0], DEMOGRAPHIC_FIELDS)
         pairs = zip(self.members, self.shrinkers, strict=True)
         logits = torch.stack([member(shrink(levels), demographics) for member, shrink in pairs])
-        log_odds = _log_mean_probability(logits) - _log_mean_probability(-logits)
+        log_odds = self._log_mean_probability(logits) - self._log_mean_probability(-logits)
         return torch.sigmoid(self.slopes * log_odds + self.intercepts)
+
+    def _log_mean_probability(self, logits: Tensor) -> Tensor:
+        # ONNX Runtime's own sigmoid is too coarse near 0 to take a logarithm of.
+        probabilities = 1 / (1 + (-logits).clamp(max=80).exp())
+        return (self.weights * probabilities).sum(dim=0).clamp(min=SMALLEST_PROBABILITY).log()
 
 
 class Shrinker(nn.Module):
@@ -77,9 +86,3 @@ class Shrinker(nn.Module):
 def _network(bundle: Bundle, member: Member) -> Network:
     trunk = stored_trunk(bundle, member, FULL_PRECISION).module()
     return Network(bundle.model_of(member), trunk, load_head(bundle, member)).requires_grad_()
-
-
-def _log_mean_probability(logits: Tensor) -> Tensor:
-    # ONNX Runtime's own sigmoid is too coarse near 0 to take a logarithm of.
-    probabilities = 1 / (1 + (-logits).clamp(max=80).exp())
-    return probabilities.mean(dim=0).clamp(min=SMALLEST_PROBABILITY).log()

@@ -11,6 +11,7 @@ from safetensors.torch import load
 from torch import Tensor, nn
 
 from raycxr.imaging.resize import resize
+from raycxr.inference.out_of_distribution import Impression
 
 SIDE = 64
 CLASSES = ("frontal", "sideways", "upside down", "inverted", "incomplete", "lateral", "other")
@@ -33,11 +34,14 @@ class FrontalNetwork(nn.Module):
 
     def forward(self, thumbnails: Tensor) -> Tensor:
         """Return logits for (images, SIDE, SIDE) grey levels, whatever their window."""
+        return self.layers[-2:](self.maps(thumbnails))
+
+    def maps(self, thumbnails: Tensor) -> Tensor:
         images = thumbnails.float().unsqueeze(1)
         spread, mean = torch.std_mean(images, dim=(2, 3), keepdim=True)
         images = (images - mean) / (spread + 1)
         # With the mirror image beside it, the first layer already sees left-right symmetry.
-        return self.layers(torch.cat([images, images.flip(3)], dim=1))
+        return self.layers[:-2](torch.cat([images, images.flip(3)], dim=1))
 
     @classmethod
     def of(cls, weights: bytes) -> "FrontalNetwork":
@@ -46,12 +50,13 @@ class FrontalNetwork(nn.Module):
         network.load_state_dict(load(weights), assign=True)
         return network.float().eval().requires_grad_(False)
 
-    def log_odds(self, images: np.ndarray) -> tuple[np.ndarray, list[str]]:
-        """Return each image's log-odds of being frontal, and the likeliest other class."""
-        logits = self(torch.tensor(np.stack([resize(it, [SIDE])[SIDE] for it in images])))
+    def look_at(self, images: np.ndarray) -> Impression:
+        maps = self.maps(torch.tensor(np.stack([resize(it, [SIDE])[SIDE] for it in images])))
+        logits = self.layers[-2:](maps)
         frontal, others = logits[:, 0], logits[:, 1:]
         likeliest = [CLASSES[1 + it] for it in others.argmax(dim=1).tolist()]
-        return (frontal - others.logsumexp(dim=1)).numpy(), likeliest
+        log_odds = frontal - others.logsumexp(dim=1)
+        return Impression(log_odds.numpy(), likeliest, maps.mean(dim=(2, 3)).numpy())
 
 
 def shipped_weights() -> bytes:

@@ -42,7 +42,7 @@ class LoadedMember:
         """Read (images, size, size) of uint8, with each image's `encode_demographics`."""
         maps = self.trunk(pixels)
         reading = self.read_maps(maps, demographics, explain)
-        return replace(reading, abstained=self._reasons_to_abstain(pixels, maps))
+        return self._checked(reading, pixels, maps)
 
     def read_maps(
         self, maps: Tensor, demographics: np.ndarray, explain: Sequence[int] = ()
@@ -60,12 +60,15 @@ class LoadedMember:
         keeps_cells = self.pooling in ("log-sum-exp", "flatten")
         return pool(self.trunk(pixels), "average" if keeps_cells else self.pooling).cpu().numpy()
 
-    def _reasons_to_abstain(self, pixels: np.ndarray, maps: Tensor) -> list[str | None]:
-        if isinstance(self.ood_detector, FrontalCheck):
-            return self.ood_detector.reasons(*self._frontal_network.log_odds(pixels))
-        if isinstance(self.ood_detector, FeatureDetector):
-            return self.ood_detector.reasons(_summary(maps))
-        return [None] * len(pixels)
+    def _checked(self, reading: Reading, pixels: np.ndarray, maps: Tensor) -> Reading:
+        check = self.ood_detector
+        if isinstance(check, FrontalCheck):
+            seen = self._frontal_network.look_at(pixels)
+            novelty = check.appearance.novelty(seen.features) if check.appearance else None
+            return replace(reading, abstained=check.reasons(seen), novelty=novelty)
+        if isinstance(check, FeatureDetector):
+            return replace(reading, abstained=check.reasons(_summary(maps)))
+        return reading
 
     def _evidence(
         self, maps: Tensor, features: Tensor, fields: Tensor, explain: Sequence[int]

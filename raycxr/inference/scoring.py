@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,12 @@ from raycxr.inference.bundle import Bundle, Fit
 from raycxr.inference.combining import Combined, combine, heat_map
 from raycxr.inference.frontal_network import FrontalNetwork, shipped_weights
 from raycxr.inference.heat_maps import peak
-from raycxr.inference.out_of_distribution import MOST_IMAGES, FrontalCheck, fit_frontal_check
+from raycxr.inference.out_of_distribution import (
+    MOST_IMAGES,
+    FrontalCheck,
+    Impression,
+    fit_frontal_check,
+)
 from raycxr.inference.predictor import Predictor
 from raycxr.models.demographics import demographics_of
 from raycxr.runtimes.precision import Precision
@@ -26,6 +31,13 @@ from raycxr.runtimes.precision import Precision
 PIECE_ROWS = 32
 Members = dict[str, np.ndarray]
 Result = TypeVar("Result")
+
+
+class Scores(NamedTuple):
+    """What the validation images give."""
+
+    members: Members  # uncalibrated probabilities
+    check: FrontalCheck
 
 
 @dataclass(frozen=True)
@@ -47,8 +59,7 @@ class Scoring:
     capacity: Capacity
     resources: ResourceSettings
 
-    def to_fit(self) -> tuple[Members, FrontalCheck]:
-        """Return each member's uncalibrated probabilities, and the out-of-distribution check."""
+    def to_fit(self) -> Scores:
         pieces = self._map(read_for_fit, "Validation")
         return gather_for_fit(pieces, self._shorter_sides(), self.bundle.sizes[0])
 
@@ -90,20 +101,22 @@ class Scoring:
         return map_on_workers(make, work, f"{title} images", placement)
 
 
-def read_for_fit(predictor: Predictor, piece: Piece) -> tuple[Members, np.ndarray]:
-    """Return a piece's probabilities, and for the first pieces the log-odds of being frontal."""
+def read_for_fit(predictor: Predictor, piece: Piece) -> tuple[Members, Impression | None]:
+    """Return a piece's probabilities, and for the first pieces how the images look."""
     readings = predictor(piece.pixels, piece.demographics)
     probabilities = {member_id: it.probabilities for member_id, it in readings.items()}
     if piece.start >= MOST_IMAGES:  # a store's rows are in random order
-        return probabilities, np.empty(0)
-    return probabilities, _shipped_network().log_odds(piece.pixels[min(piece.pixels)])[0]
+        return probabilities, None
+    return probabilities, _shipped_network().look_at(piece.pixels[min(piece.pixels)])
 
 
 def gather_for_fit(
-    pieces: list[tuple[Members, np.ndarray]], shorter_sides: np.ndarray | None, input_size: int
-) -> tuple[Members, FrontalCheck]:
-    members, log_odds = _joined([it[0] for it in pieces]), np.concatenate([it[1] for it in pieces])
-    return members, fit_frontal_check(shipped_weights(), log_odds, shorter_sides, input_size)
+    pieces: list[tuple[Members, Impression | None]],
+    shorter_sides: np.ndarray | None,
+    input_size: int,
+) -> Scores:
+    members, seen = _joined([it[0] for it in pieces]), [it[1] for it in pieces if it[1]]
+    return Scores(members, fit_frontal_check(shipped_weights(), seen, shorter_sides, input_size))
 
 
 @cache

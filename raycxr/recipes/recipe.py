@@ -1,5 +1,6 @@
 """A recipe puts the parts' settings together, with a search space over them."""
 
+import re
 from collections.abc import Iterator, Mapping
 from functools import reduce
 from typing import Annotated, Any, Self
@@ -29,6 +30,7 @@ from raycxr.training.settings import TrainingSettings
 
 Value = bool | int | float | str | None
 SEARCHABLE = ("model.", "training.", "pca_components")
+_OWN_SECTIONS = ("model", "training")  # in which members may differ
 _LISTED_ONLY = ("model.dropped_stages", "model.feature_stages")  # each has features of its own
 
 
@@ -109,7 +111,31 @@ class Recipe(Settings):
 
     def own_code(self) -> list[str]:
         """List the user's own functions that training would run."""
-        return [it for it in (self.model.architecture, self.training.loss) if it.startswith(PREFIX)]
+        recipes = [self, *(recipe for recipe, _ in self.further_members().values())]
+        names = [name for it in recipes for name in (it.model.architecture, it.training.loss)]
+        return [name for name in dict.fromkeys(names) if name.startswith(PREFIX)]
+
+    def further_members(self) -> dict[str, tuple["Recipe", list[int]]]:
+        """Return the recipe and the sizes of each of `ensemble.members`."""
+        sizes, further = self.sizes, {}
+        middle = [sizes[len(sizes) // 2]]
+        places = {"smallest": sizes[:1], "middle": middle, "largest": sizes[-1:], "each": sizes}
+        for name, given in self.ensemble.members.items():
+            values = dict(given)
+            place = str(values.pop("size", "smallest"))
+            if place not in places:
+                raise InputError(
+                    f"The size of the member {name} is one of {', '.join(places)}, not {place}."
+                )
+            if re.fullmatch(r"(trial|fold)\d+", name):
+                raise InputError(f"raycxr itself names members like {name}; choose another name.")
+            if other := [key for key in values if key.partition(".")[0] not in _OWN_SECTIONS]:
+                raise InputError(
+                    f"The member {name} cannot have its own {other[0]}; set only its size, and "
+                    "keys of model and training."
+                )
+            further[name] = self.with_values(values), places[place]
+        return further
 
     def value(self, key: str) -> Any:
         return reduce(getattr, key.split("."), self)
@@ -167,6 +193,7 @@ def _mapping(section: dict[str, Any], name: str) -> dict[str, Any]:
 def build_recipe(tree: dict[str, Any]) -> Recipe:
     """Validate a recipe, and every end and choice of its search space."""
     recipe = _validated(tree)
+    recipe.further_members()
     space: dict[str, Any] = {}
     for key, dimension in recipe.search.space.items():
         if key not in _KEYS:

@@ -10,7 +10,7 @@ from raycxr.models.cost import forward_flops
 from raycxr.models.devices import mixed_dtype
 from raycxr.progress import duration
 from raycxr.recipes.recipe import Recipe
-from raycxr.runs.initial_weights import defined_model
+from raycxr.runs.initial_weights import defined_model, with_own_start
 from raycxr.runs.quantised_trunks import reduces_features
 from raycxr.runtimes.precision import QUANTISED_SPEED_UP
 from raycxr.sources.columns import TEST, TRAIN, VALIDATION
@@ -30,6 +30,10 @@ def describe(recipe: Recipe, counts: dict[str, int], trials: int, capacity: Capa
         keys = ", ".join(key.rpartition(".")[2] for key in recipe.search.space)
         steps.insert(0, f"search {trials} trials at {recipe.sizes[0]} px over {keys}")
     seconds = _seconds(recipe, counts, trials, capacity)
+    for further, own_sizes in recipe.further_members().values():
+        steps.append(f"train {further.model.architecture} at {', '.join(map(str, own_sizes))} px")
+        further = with_own_start(further).model_copy(update={"sizes": own_sizes})
+        seconds += _seconds(further, counts, 0, capacity)
     advice = " Without a GPU, --recipe quick is far faster." * (
         seconds > 7200 and not capacity.gpus and not model.is_frozen
     )

@@ -17,7 +17,10 @@ PRIVATE_KEYS: Any = {
 
 def recipe_in(bundle: Bundle) -> Recipe:
     """A bundle may come from anyone, so keys that it should not have are ignored."""
-    return Recipe(**Recipe(**bundle.manifest.recipe).model_dump(exclude=PRIVATE_KEYS))
+    recipe = Recipe(**Recipe(**bundle.manifest.recipe).model_dump(exclude=PRIVATE_KEYS))
+    names = {part for member in bundle.members for part in member.id.split("-")}
+    chosen = {name: it for name, it in recipe.ensemble.members.items() if name in names}
+    return recipe.with_values({"ensemble.members": chosen})
 
 
 def recipe_of(

@@ -35,7 +35,8 @@ def defined_model(recipe: Recipe) -> ModelSettings:
     """Return the recipe's model, with all that a worker needs to build it."""
     if not recipe.start_from:
         return with_definition(recipe.model)
-    definition = Bundle.open(recipe.start_from).manifest.model.definition
+    bundle = Bundle.open(recipe.start_from)
+    definition = bundle.model_of(_nearest_member(bundle, recipe.model, recipe.sizes[0])).definition
     return recipe.model.model_copy(update={"definition": definition}).with_own_code()
 
 
@@ -43,7 +44,7 @@ def initial_trunk(recipe: Recipe, size: int) -> TrunkWeights | None:
     if not recipe.start_from:
         return first_weights(recipe.model, size)
     bundle = Bundle.open(recipe.start_from)
-    manifest, member = bundle.manifest, _nearest_member(bundle, size)
+    manifest, member = bundle.manifest, _nearest_member(bundle, recipe.model, size)
     if not _same(_TRUNK_SHAPE, recipe.model, bundle.model_of(member)):
         raise InputError(
             f"The bundle {bundle.address} has {bundle.model_of(member).architecture}; keep its "
@@ -72,7 +73,7 @@ def initial_head(recipe: Recipe, size: int, outputs: list[str]) -> InitialHead |
     rows = torch.tensor([known.get(finding_key(name), -1) for name in outputs])
     if (rows < 0).all():
         return None
-    member = _nearest_member(bundle, size)
+    member = _nearest_member(bundle, recipe.model, size)
     weights = load(bundle.read(member.files["head"]))
     for name in weights.keys() & _BY_OUTPUT:
         weights[name] = weights[name][rows]
@@ -80,8 +81,28 @@ def initial_head(recipe: Recipe, size: int, outputs: list[str]) -> InitialHead |
     return InitialHead(bundle.model_of(member), to_safetensors(weights))
 
 
-def _nearest_member(bundle: Bundle, size: int) -> Member:
-    return min(bundle.members, key=lambda member: abs(math.log(member.size / size)))
+def with_own_start(recipe: Recipe) -> Recipe:
+    """A further member whose architecture the starting bundle lacks starts from its own weights."""
+    if recipe.start_from:
+        bundle = Bundle.open(recipe.start_from)
+        if not any(_same(_TRUNK_SHAPE, recipe.model, bundle.model_of(it)) for it in bundle.members):
+            return recipe.model_copy(update={"start_from": None})
+    return recipe
+
+
+def starts_at_its_size(recipe: Recipe, size: int) -> bool:
+    """Say whether the starting bundle has a network of this very size to go on from."""
+    start = recipe.start_from
+    return bool(start and _nearest_member(Bundle.open(start), recipe.model, size).size == size)
+
+
+def _nearest_member(bundle: Bundle, model: ModelSettings, size: int) -> Member:
+    def distance(member: Member) -> tuple[bool, bool, float]:
+        other = bundle.model_of(member)
+        differs = [not _same(keys, model, other) for keys in (_TRUNK_SHAPE, _HEAD_SHAPE)]
+        return differs[0], differs[1], abs(math.log(member.size / size))
+
+    return min(bundle.members, key=distance)
 
 
 def _same(keys: set[str], one: ModelSettings, other: ModelSettings) -> bool:

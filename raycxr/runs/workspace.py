@@ -18,7 +18,7 @@ from raycxr.recipes.files import DEFAULT_RECIPE, Overrides, RecipeInput, load_re
 from raycxr.recipes.recipe import Recipe
 from raycxr.runs.finished import recipe_in
 from raycxr.runs.folder import RunFolder
-from raycxr.runs.initial_weights import initial_trunk
+from raycxr.runs.initial_weights import initial_trunk, with_own_start
 from raycxr.search.space import input_variants
 from raycxr.storage import FULL, Location, PathInput, StorageError, claim
 from raycxr.storage.locks import locked
@@ -130,6 +130,7 @@ class TrainingRun(Run):
         task_outputs(self.recipe.task, data.index)
         super().claim(data)
         if not self.folder.facts().get("reported"):
-            for variant in input_variants(self.recipe):
+            further = [with_own_start(it) for it, _ in self.recipe.further_members().values()]
+            for variant in [*input_variants(self.recipe), *further]:
                 initial_trunk(variant, self.recipe.sizes[0])
                 own_loss(variant.training.loss)

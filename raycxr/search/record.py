@@ -21,12 +21,13 @@ from raycxr.progress import say
 from raycxr.recipes.recipe import Recipe, SearchSettings, Value
 from raycxr.search.space import distributions
 from raycxr.settings import Settings
-from raycxr.storage import DamagedFileError, Location
+from raycxr.storage import DamagedFileError, Location, fingerprint
 from raycxr.training.job import Epoch
 
 STUDY = "raycxr"
 FEWEST_FOR_IMPORTANCE = 4
 _FILE = re.compile(r"[0-9]{5,6}\.json")
+_WEIGHTS = "weights"
 _say_once = cache(say)  # a run reads its record many times
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
@@ -72,6 +73,13 @@ class Record:
     def running(self) -> Location:
         """The unfinished trials' checkpoints, and Ray Tune's own files."""
         return self.folder / "running"
+
+    def weights(self, settings: dict[str, Value]) -> Location:
+        """The network of a trial that ran to its end, until the members are trained."""
+        return self.folder / _WEIGHTS / f"{fingerprint(sorted(settings.items()))}.safetensors"
+
+    def remove_weights(self) -> None:
+        (self.folder / _WEIGHTS).remove()
 
     def trials(self) -> list[Trial]:
         """Return the trials by number. One whose file is damaged is left out, to be run again."""
@@ -119,6 +127,11 @@ def is_finished(trials: Sequence[Trial], settings: SearchSettings) -> bool:
 def ranked(trials: Sequence[Trial]) -> list[Trial]:
     """Best first. The loss breaks no ties, since it depends on each trial's class weights."""
     return sorted(trials, key=lambda it: (-(it.auc or -1), it.state != "complete", it.number))
+
+
+def runners_up(trials: Sequence[Trial], count: int) -> list[Trial]:
+    """Return the best that ran to their end, after the very best."""
+    return [it for it in ranked(trials)[1:] if it.state == "complete"][:count]
 
 
 def best_settings(trials: Sequence[Trial]) -> dict[str, Value]:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Generator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,8 +14,8 @@ from raycxr.cluster.resources import Placement
 from raycxr.errors import InputError
 from raycxr.models.devices import best_device
 from raycxr.recipes.recipe import Recipe
-from raycxr.search.record import best_so_far
-from raycxr.storage import Location, StorageError
+from raycxr.search.record import Record, best_so_far
+from raycxr.storage import StorageError
 from raycxr.training.checkpoints import TrainingFolder, train_into
 from raycxr.training.job import Epoch, TrainingJob, phases
 from raycxr.training.loop import Training
@@ -33,7 +33,7 @@ class TrialSetup:
     recipe: Recipe
     job_for: Callable[[Recipe], TrainingJob]
     placement: Placement
-    scratch: Location
+    record: Record
 
 
 class TrialActor(tune.Trainable):
@@ -50,7 +50,7 @@ class TrialActor(tune.Trainable):
         self.cleanup()
         self.history: list[Epoch] = []
         # A trial that lost its process comes back under the same id, and finds its checkpoint.
-        self.folder = TrainingFolder(self.shared.scratch / self.trial_id)
+        self.folder = TrainingFolder(self.shared.record.running / self.trial_id)
         self.epochs = self._train(new_config)
         return True
 
@@ -59,10 +59,16 @@ class TrialActor(tune.Trainable):
         if self.shared.placement.workers > 1:
             from raycxr.training.distributed import train_distributed
 
-            yield from train_distributed(job, self.shared.placement, self.folder, RESTARTS)
+            epochs = train_distributed(job, self.shared.placement, self.folder, RESTARTS)
         else:
             check_assigned_gpu()
-            yield from train_into(self.folder, Training(job, best_device()))
+            epochs = train_into(self.folder, Training(job, best_device()))
+        with closing(epochs):
+            for epoch in epochs:
+                if epoch.is_last and job.folds is None:  # the network can be a member as it is
+                    list(epochs)  # which writes its weights
+                    self.shared.record.weights(config).write_bytes(self.folder.weights.read_bytes())
+                yield epoch
 
     def step(self) -> Result:
         assert self.epochs

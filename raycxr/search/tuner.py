@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
-import optuna
 from optuna.storages import InMemoryStorage
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, TrialScheduler
@@ -30,7 +29,9 @@ from raycxr.search.record import (
     next_number,
     ranked,
     rebuild_study,
+    runners_up,
 )
+from raycxr.search.sampler import RepeatableSampler
 from raycxr.search.space import distributions, own_point
 from raycxr.search.trial import PROMOTED_SHARE, RESTARTS, Result, TrialActor, TrialSetup, rungs
 from raycxr.storage import StorageError
@@ -47,7 +48,8 @@ def _scheduler(recipe: Recipe, earlier: list[Trial]) -> TrialScheduler:
     first, *_, last = rungs(recipe)
     scheduler = ASHAScheduler("epoch", "auc", "max", last, first, round(1 / PROMOTED_SHARE))
     no_controller: Any = None
-    for trial in earlier:  # so that a resumed search prunes against all that came before
+    # A resumed search prunes against the trials that came before, as it would have without a break.
+    for trial in sorted(earlier, key=lambda it: it.number)[: next_number(earlier) - 1]:
         stand_in: Any = SimpleNamespace(trial_id=f"earlier-{trial.number}")
         scheduler.on_trial_add(no_controller, stand_in)
         for epoch, auc in enumerate(best_so_far(trial.history), start=1):
@@ -61,11 +63,7 @@ class _Proposer(OptunaSearch):
     def __init__(self, recipe: Recipe, earlier: list[Trial], began: float, at_once: int) -> None:
         settings, storage = recipe.search, InMemoryStorage()
         rebuild_study(earlier, recipe, storage)
-        sampler = optuna.samplers.TPESampler(
-            seed=settings.seed + len(earlier),
-            n_startup_trials=min(10, max(3, settings.trials // 3)),
-            constant_liar=at_once > 1,
-        )
+        sampler = RepeatableSampler(settings, at_once)
         point = own_point(recipe)
         first = [point] if point and all(it.settings != point for it in earlier) else None
         super().__init__(distributions(recipe), "auc", "max", first, sampler, STUDY, storage)
@@ -86,10 +84,11 @@ class _Proposer(OptunaSearch):
 
 
 class _Recorder(tune.Callback):
-    def __init__(self, record: Record, trials: list[Trial], wanted: int, began: float) -> None:
-        self.record, self.trials, self.wanted, self.began = record, trials, wanted, began
+    def __init__(self, record: Record, trials: list[Trial], recipe: Recipe, began: float) -> None:
+        self.record, self.trials, self.recipe, self.began = record, trials, recipe, began
         self.fault: InputError | None = None  # it ends the search, and is held against no trial
         self.warned: set[str] = set()
+        self.with_weights = [it for it in trials if it.state == "complete"]
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         if trial.last_result["is_fatal"]:
@@ -118,14 +117,27 @@ class _Recorder(tune.Callback):
             self.fault = fault
             return
         self.trials.append(trial)
+        self.with_weights += [trial] * (trial.state == "complete")
+        self._remove_beaten_weights()
         for warning in {epoch.warning for epoch in history if epoch.warning} - self.warned:
             self.warned.add(warning)
             say(warning)
         say(
-            f"Trial {trial.number} of {self.wanted} {trial.state} after {len(history)} epochs, "
-            f"{duration(trial.seconds)}: AUC {decimal(trial.auc)}, "
+            f"Trial {trial.number} of {self.recipe.search.trials} {trial.state} after "
+            f"{len(history)} epochs, {duration(trial.seconds)}: AUC {decimal(trial.auc)}, "
             f"best {decimal(ranked(self.trials)[0].auc)} ({trial.described()}) {error}".rstrip()
         )
+
+    def _remove_beaten_weights(self) -> None:
+        leading = [
+            ranked(self.trials)[0],
+            *runners_up(self.trials, self.recipe.ensemble.runners_up),
+        ]
+        wanted = [it.settings for it in leading]
+        for trial in [it for it in self.with_weights if it.settings not in wanted]:
+            self.with_weights.remove(trial)
+            with suppress(OSError, StorageError):  # the rest go once the members are trained
+                self.record.weights(trial.settings).remove()
 
 
 @dataclass
@@ -150,8 +162,8 @@ def run_trials(
     scratch.remove()
     alone = {"CPU": placement.cpus, "GPU": placement.gpus}
     bundle = alone if placement.workers == 1 else DIRECTOR
-    recorder = _Recorder(record, list(earlier), recipe.search.trials, began)
-    actor = tune.with_parameters(TrialActor, shared=TrialSetup(recipe, job_for, placement, scratch))
+    recorder = _Recorder(record, list(earlier), recipe, began)
+    actor = tune.with_parameters(TrialActor, shared=TrialSetup(recipe, job_for, placement, record))
     actor = tune.with_resources(actor, tune.PlacementGroupFactory([bundle]))
     actor.__qualname__ = TrialActor.__name__  # which Ray's dashboard shows
     with warnings.catch_warnings(action="ignore"):  # Optuna's notes on experimental features

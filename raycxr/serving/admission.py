@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from raycxr.imaging.errors import MAX_BYTES
 
 PREDICT_PATH = "/v1/predict"
-BUDGET_BYTES = 3 * MAX_BYTES  # each byte is copied several times on its way to the decoder
+BUDGET_BYTES = 5 * MAX_BYTES // 2  # each byte is copied several times on its way to the decoder
 FREE_BYTES = 2**16  # an upload that stalls before this holds nothing
 WAITS = "raycxr.waits"  # marks a message, so that the gateway does not blame the client for a delay
 RETRY_SECONDS = 1

@@ -13,6 +13,7 @@ from raycxr.inference import heat_maps
 from raycxr.inference.answers import findings_of
 from raycxr.inference.bundle import Bundle, Fit
 from raycxr.inference.combining import Reading, combine, heat_map
+from raycxr.inference.out_of_distribution import FrontalCheck
 from raycxr.runtimes.precision import Precision
 from raycxr.serving.schema import Answer, HeatMap, Model, Point
 from raycxr.sources.layouts import layouts_in
@@ -66,7 +67,13 @@ def drift_reference(bundle: Bundle, precision: Precision) -> Reference:
             positive_rate=scores.positive_rate if scores else None,
             deciles=scores.deciles if scores else None,
         )
-    return Reference(images=validated.images, patients=validated.patients, findings=findings)
+    appearance = fit.abstention.appearance if isinstance(fit.abstention, FrontalCheck) else None
+    return Reference(
+        images=validated.images,
+        patients=validated.patients,
+        findings=findings,
+        novelty_deciles=appearance.deciles if appearance else None,
+    )
 
 
 def answer_of(
@@ -89,6 +96,7 @@ def answer_of(
             for output in (() if combined.abstained[0] else explain)
         },
         picture=_data_url("jpeg", picture) if picture else None,
+        novelty=next((it.novelty[0] for it in readings.values() if it.novelty is not None), None),
     )
 
 

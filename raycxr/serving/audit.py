@@ -25,7 +25,7 @@ CREATE TABLE IF NOT EXISTS models (
 );
 CREATE TABLE IF NOT EXISTS answers (
     id INTEGER PRIMARY KEY, time TEXT NOT NULL, model TEXT NOT NULL, precision TEXT NOT NULL,
-    image TEXT NOT NULL, study TEXT, error TEXT, abstained TEXT, findings TEXT
+    image TEXT NOT NULL, study TEXT, error TEXT, abstained TEXT, findings TEXT, novelty REAL
 );
 """
 _RECORDED = {"findings": {"__all__": {"probability", "positive"}}}
@@ -53,18 +53,18 @@ class AuditRecord:
     ) -> None:
         """Record an answer, or the name of the error for which an image was refused."""
         key, time = (model.model, model.precision), datetime.now(UTC).isoformat("T", "milliseconds")
-        result: tuple[str | None, ...]
+        result: tuple[str | float | None, ...]
         if isinstance(outcome, str):
-            result = outcome, None, None
+            result = outcome, None, None, None
         else:
             findings = outcome.model_dump(include=_RECORDED)["findings"]
-            result = None, outcome.abstained, json.dumps(findings)
+            result = None, outcome.abstained, json.dumps(findings), outcome.novelty
         with self._database as database:
             database.execute(
                 "INSERT OR IGNORE INTO models VALUES (?, ?, ?)", (*key, reference.model_dump_json())
             )
             database.execute(
-                "INSERT INTO answers VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
+                "INSERT INTO answers VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 (time, *key, identity.image, identity.study, *result),
             )
 
@@ -79,7 +79,7 @@ class History:
     model: str
     precision: str
     reference: Reference
-    rows: pd.DataFrame  # time, image, study, abstained
+    rows: pd.DataFrame  # time, image, study, abstained, novelty
     probabilities: np.ndarray  # (rows, findings)
     refused: dict[str, int]  # images, by the error's name
 
@@ -104,7 +104,7 @@ def _histories(database: sqlite3.Connection) -> Iterator[History]:
     for model, precision, stored in models.fetchall():
         reference = Reference.model_validate_json(stored)
         rows = pd.read_sql(
-            "SELECT time, image, study, error, abstained, findings FROM answers "
+            "SELECT time, image, study, error, abstained, findings, novelty FROM answers "
             "WHERE model = ? AND precision = ? ORDER BY id",
             database,
             params=(model, precision),

@@ -1,6 +1,7 @@
 """The Ray Serve graph: a gateway, a decoder, and one deployment for each member."""
 
 import asyncio
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -39,6 +40,7 @@ _ENVIRONMENT = {
 }
 _NEVER_THE_LIMIT = 10_000  # the gateway's queue is the one bound, since it answers in JSON
 _CALL_SECONDS = 120
+MOST_HOSTS = 6  # further members share the deployments, each of which costs a process
 _RAY_ERRORS = ray.exceptions.RayError, serve.exceptions.RayServeException
 
 
@@ -50,11 +52,12 @@ def build(args: Mapping[str, Any]) -> serve.Application:
 def application(settings: ServiceSettings, owner: str | None = None) -> serve.Application:
     """Return the graph. A command that names itself as `owner` can recognise it later."""
     cluster, bundle = capacity(), Bundle.open(settings.bundle).ready_to_run(settings.trust_code)
-    sizes = [member.size for member in bundle.members]
+    hosts = min(len(bundle.members), MOST_HOSTS)
+    sizes = [math.hypot(*(it.size for it in bundle.members[n::hosts])) for n in range(hosts)]
     members = [
         _deployment(
             _Member, f"member-{position + 1}", it.most_replicas, 2 * it.batch_size, it.cpus, it.gpus
-        ).bind(settings, position, len(bundle.members), it)
+        ).bind(settings, position, hosts, it)
         for position, it in enumerate(member_sizes(sizes, settings, cluster))
     ]
     most = most_light_replicas(cluster)

@@ -50,7 +50,7 @@ class Monitor:
             registry=self.registry,
         )
         self._model, self._reference = "", Reference(images=0, patients=0, findings={})
-        self._latest: deque[tuple[list[float], bool]] = deque(maxlen=WINDOW)
+        self._latest: deque[tuple[list[float], bool, float]] = deque(maxlen=WINDOW)
 
     def watch(self, model: str, reference: Reference) -> None:
         """Look for drift in this model's answers from now on."""
@@ -58,8 +58,10 @@ class Monitor:
         self._latest.clear()
 
     def drift(self) -> list[Signal]:
-        probabilities, abstained = (np.array([it[part] for it in self._latest]) for part in (0, 1))
-        return signals(probabilities, abstained, self._reference)
+        probabilities, abstained, novelty = (
+            np.array([it[part] for it in self._latest]) for part in range(3)
+        )
+        return signals(probabilities, abstained, novelty, self._reference)
 
     @contextmanager
     def timing(self, stage: str) -> Iterator[None]:
@@ -72,7 +74,7 @@ class Monitor:
         self._abstentions.labels(self.gateway, answer.model).inc(bool(answer.abstained))
         if answer.model == self._model:
             probabilities = [it.probability for it in answer.findings.values()]
-            self._latest.append((probabilities, bool(answer.abstained)))
+            self._latest.append((probabilities, bool(answer.abstained), answer.novelty or np.nan))
         if not answer.abstained:
             for name, finding in answer.findings.items():
                 self._scores.labels(self.gateway, answer.model, name).observe(finding.probability)

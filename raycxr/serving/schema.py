@@ -27,6 +27,7 @@ class Answer(BaseModel):
     findings: dict[str, Finding]
     heat_maps: dict[str, HeatMap] = Field(description="Those asked for; none on abstaining.")
     picture: str | None = Field(description="If asked for, the decoded image as a data URL.")
+    novelty: float | None = Field(default=None, exclude=True)  # for drift monitoring alone
 
 
 class Model(BaseModel):

@@ -1,6 +1,7 @@
 """How much of a cluster each deployment gets, and how far it may grow."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from raycxr.cluster.resources import Capacity, Node
@@ -31,7 +32,7 @@ class MemberSize:
 
 
 def member_sizes(
-    sizes: list[int], settings: ServiceSettings, capacity: Capacity
+    sizes: Sequence[float], settings: ServiceSettings, capacity: Capacity
 ) -> list[MemberSize]:
     """Share the cores in proportion to the members' work, so that all finish together."""
     gpus = settings.member_gpus

@@ -38,7 +38,7 @@ class Boxes:
     def masks(self, examples: np.ndarray, outputs: int) -> np.ndarray:
         """Return (examples, outputs, rows, columns): 1 wherever a box touches, else 0."""
         masks = np.zeros((len(examples), outputs, MASK_SIDE, MASK_SIDE), np.uint8)
-        starts, ends = (self.examples.searchsorted(examples, it) for it in ("left", "right"))  # type: ignore[call-overload]
+        starts, ends = (self.examples.searchsorted(examples, it) for it in ("left", "right"))
         for mask, start, end in zip(masks, starts, ends, strict=True):
             for box in range(start, end):
                 edges = self.edges[box].clip(0, 1) * MASK_SIDE

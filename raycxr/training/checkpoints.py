@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 import time
 from collections.abc import Callable, Generator
 from contextlib import suppress
@@ -21,6 +22,7 @@ from raycxr.training.loop import Training
 # Quicker epochs than this share a checkpoint, which would take longer than they do.
 CHECKPOINT_EVERY_SECONDS = 1.0
 CHECKPOINT, HISTORY = "checkpoint.pt", "history.json"
+_FOLD = re.compile(r"fold\d+\.safetensors")
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,10 @@ class TrainingFolder:
     def held_out_file(self) -> Location:
         return self.root / "out-of-fold.npy"
 
+    def fold_weights(self) -> list[Location]:
+        """List the weights of the folds' networks, where those are kept."""
+        return [self.root / name for name in sorted(self.root.files()) if _FOLD.fullmatch(name)]
+
     def held_out_logits(self) -> np.ndarray:
         return np.asarray(self.held_out_file.read_array(), np.float64)
 
@@ -64,7 +70,8 @@ class TrainingFolder:
         if not self.is_finished():
             return
         with suppress(DamagedFileError, SafetensorError):
-            load(self.weights.read_bytes())
+            for file in (self.weights, *self.fold_weights()):
+                load(file.read_bytes())
             if self.held_out_file.exists():
                 self.held_out_logits()
             if self.history():
@@ -114,6 +121,8 @@ def train_into(
         _save_history(folder, training)
         if training.job.folds is not None:
             folder.held_out_file.write_array(training.best_logits.numpy())
+        for fold, weights in enumerate(training.best_fold_weights, start=1):
+            (folder.root / f"fold{fold}.safetensors").write_bytes(to_safetensors(weights))
         folder.weights.write_bytes(to_safetensors(training.network.state_dict()))
         (folder.root / CHECKPOINT).remove()
 

@@ -5,6 +5,7 @@ from one can call every image, or none, with another.
 """
 
 import numpy as np
+from scipy.special import log_expit, logsumexp
 
 COMPARED_EXAMPLES = 1024
 
@@ -12,6 +13,11 @@ COMPARED_EXAMPLES = 1024
 def compared_examples(count: int) -> np.ndarray:
     """Choose the examples on which the networks' scales are compared."""
     return np.sort(np.random.default_rng(0).permutation(count)[:COMPARED_EXAMPLES])
+
+
+def logits_of_mean(logits: np.ndarray) -> np.ndarray:
+    """Return the logits of several networks' mean probability."""
+    return np.asarray(logsumexp(log_expit(logits), axis=0) - logsumexp(log_expit(-logits), axis=0))
 
 
 def on_scale_of(served: np.ndarray, own: np.ndarray, held_out: np.ndarray) -> np.ndarray:

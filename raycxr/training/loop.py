@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from raycxr.data.feeds import Worker
 from raycxr.errors import InputError
 from raycxr.metrics import mean_auc
 from raycxr.models.devices import keep_freed_memory
-from raycxr.training.folds import compared_examples, on_scale_of
+from raycxr.training.folds import compared_examples, logits_of_mean, on_scale_of
 from raycxr.training.job import Epoch, Phase, TrainingJob, phases
 from raycxr.training.learner import Learner
 from raycxr.training.loss import summed_loss
@@ -43,8 +44,12 @@ class Training:
         self.learners = [Learner(job, fold, feed, self.worker, device) for fold in folds]
         self.learner = self.learners[0]  # whose weights are the result
         self.network = self.learner.network
+        # So many of the learners are served. Heads on one frozen trunk would hardly differ.
+        keeps_folds = job.training.keep_folds and not job.model.is_frozen and not job.is_trial
+        self.served = len(self.learners) if keeps_folds else 1
         self.history: list[Epoch] = []
         self.best_weights: dict[str, Tensor] = {}
+        self.best_fold_weights: list[dict[str, Tensor]] = []  # where the folds' networks are kept
         self.best_logits = torch.zeros(0)  # of the validation examples
         self.before_step: Callable[[], None] = lambda: None
 
@@ -69,8 +74,10 @@ class Training:
                 best.validation_loss, best.validation_auc
             )
             if is_best:
-                weights = self.learner.validated_network.state_dict()
-                self.best_weights = {name: it.clone() for name, it in weights.items()}
+                self.best_weights, *self.best_fold_weights = (
+                    deepcopy(it.validated_network.state_dict())
+                    for it in self.learners[: self.served]
+                )
                 self.best_logits = self._on_served_scale(logits)
             # Patience counts only in the last phase, and from its start.
             stale = 0 if is_best or best is None else min(number - best.epoch, done + 1)
@@ -132,7 +139,7 @@ class Training:
         return logits.cpu(), float(losses.sum()) / labels.numel(), rows
 
     def _on_served_scale(self, logits: Tensor) -> Tensor:
-        """Return the held-out logits as the served network would give them, for its thresholds."""
+        """Return the held-out logits as the served networks would give them, for thresholds."""
         folds = self.job.folds
         if folds is None or self.job.is_trial:
             return logits
@@ -140,8 +147,9 @@ class Training:
         scores = torch.zeros(len(self.learners), *logits.shape, device=self.device)
         for learner, own_scores in zip(self.learners, scores, strict=True):
             learner.score(self.validation_feed, own_scores, sample)
-        served, *others = self._sum_over_workers(scores).cpu().numpy()
-        for fold, own in enumerate(others):
+        scored = self._sum_over_workers(scores).cpu().numpy()
+        served = logits_of_mean(scored[: self.served])
+        for fold, own in enumerate(scored[1:]):
             if len(shared := sample[folds[sample] != fold]):
                 held_out = rescaled[folds == fold]
                 rescaled[folds == fold] = on_scale_of(served[shared], own[shared], held_out)
@@ -158,12 +166,14 @@ class Training:
             "history": [epoch.model_dump() for epoch in self.history],
             "learners": [learner.state() for learner in self.learners],
             "best_weights": self.best_weights,
+            "best_fold_weights": self.best_fold_weights,
             "best_logits": self.best_logits,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.history = [Epoch(**epoch) for epoch in state["history"]]
         self.best_weights, self.best_logits = state["best_weights"], state["best_logits"].cpu()
+        self.best_fold_weights = state.get("best_fold_weights", [])  # not in format 1
         phase = self.history[-1].phase
         self._enter(phase, done=sum(epoch.phase == phase for epoch in self.history))
         for learner, saved in zip(self.learners, state["learners"], strict=True):

@@ -50,6 +50,7 @@ class TrainingSettings(Settings):
     mixup: float = Field(default=0.0, ge=0)
     oversample: float = Field(default=0.0, ge=0, le=0.5)
     average_weights: float = Field(default=0.0, ge=0)
+    keep_folds: bool = False
     freeze_batchnorm: bool = False
     precision: Literal["auto", "float32"] = "auto"
     compile: Literal["auto"] | bool = "auto"

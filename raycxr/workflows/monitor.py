@@ -93,8 +93,9 @@ def _abstained(history: History) -> np.ndarray:
 
 
 def _figures(history: History) -> Json:
+    rows, novelty = history.rows, history.rows["novelty"].to_numpy(float)
     figures = drift_figures(
-        history.rows["time"], history.probabilities, _abstained(history), history.reference
+        rows["time"], history.probabilities, _abstained(history), novelty, history.reference
     )
     about = {"model": history.model, "precision": history.precision, "refused": history.refused}
     return about | figures

@@ -69,8 +69,10 @@ def ingest(source, tmp_path, monkeypatch):
 
     def make(self, jobs):
         for job in jobs:
-            decoding.make_shard(self.folder, self.catalogue.files, self.encoding, job)
-            yield job.name
+            yield (
+                job.name,
+                decoding.make_shard(self.folder, self.catalogue.files, self.encoding, job),
+            )
 
     def counted(data, decode=decoding.decode):
         run.decoded += 1

@@ -33,7 +33,7 @@ def reference_of(validation, has_scores=True):
 
 
 def alarms(probabilities, reference, abstained=0):
-    found = signals(probabilities, np.arange(len(probabilities)) < abstained, reference)
+    found = signals(probabilities, np.arange(len(probabilities)) < abstained, np.ones(0), reference)
     return {it.kind for it in found if it.is_alarm}
 
 

@@ -10,7 +10,7 @@ from raycxr.imaging.resize import resize
 from raycxr.inference.bundle import Bundle
 from raycxr.inference.combining import combine
 from raycxr.inference.frontal_network import FrontalNetwork, shipped_weights
-from raycxr.inference.out_of_distribution import USUAL_LIMIT, fit_frontal_check
+from raycxr.inference.out_of_distribution import USUAL_LIMIT, Impression, fit_frontal_check
 from raycxr.inference.predictor import Predictor
 from tests.inference.tiny_bundles import UNSEEN, chest, squares, tiny_bundle
 from tests.inference.unsuitable_images import TRAINED_ON, projected_lateral, unsuitable_kinds
@@ -31,12 +31,20 @@ def unseen(count):
     return [chest(UNSEEN + number).pixels for number in range(count)]
 
 
+def looked_at(images):
+    return FrontalNetwork.of(shipped_weights()).look_at(list(map(np.ascontiguousarray, images)))
+
+
 def log_odds(images):
-    return FrontalNetwork.of(shipped_weights()).log_odds(list(map(np.ascontiguousarray, images)))[0]
+    return looked_at(images).log_odds
+
+
+def with_log_odds(odds):
+    return [Impression(odds, [], np.zeros((len(odds), 1)))]
 
 
 def limit_of(validation):
-    return fit_frontal_check(b"", validation, None, 256).limit
+    return fit_frontal_check(b"", with_log_odds(validation), None, 256).limit
 
 
 def abstention_rate(odds, validation_images):
@@ -87,7 +95,7 @@ def test_a_thumbnail_is_abstained_on():
     [([1024] * 200, 192), ([64] + [1024] * 200, 192), ([128] * 50 + [1024] * 50, 96), (None, 0)],
 )
 def test_the_smallest_size_follows_the_model_and_its_data(sides, smallest):
-    assert fit_frontal_check(b"", np.ones(9), sides, 256).smallest_side == smallest
+    assert fit_frontal_check(b"", with_log_odds(np.ones(9)), sides, 256).smallest_side == smallest
 
 
 @pytest.mark.parametrize("validation_images", [30, 100, 500])

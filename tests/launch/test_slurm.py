@@ -36,12 +36,19 @@ def assert_nothing_is_left(site, scratch):
     assert not (site.folder / "home/ray_bootstrap_config.yaml").exists()
 
 
+def unfinished_members(run):
+    """Those with a checkpoint, which is written before the history."""
+    folders = sorted(it.parent for it in run.glob("members/*/*/history.json"))
+    return [it for it in folders if not (it / "weights.safetensors").exists()]
+
+
 def test_the_demo_resumes_after_its_time_limit(site, scratch):
     run = site.folder / "my run"
     job = site.submit(["--cpus-per-task=2", "--mem=6G"], ["demo", "--out", run], TMPDIR=scratch)
-    job.until(lambda: re.search(r"\d+ px, epoch [3-9]", job.log))
+    job.until(lambda: unfinished_members(run))
     site.pause_ray_workers()  # SLURM looks at time limits every 30 s, and the demo may need less
-    size = re.search(r"(\d+) px, epoch [3-9]", job.log)[1]
+    member = unfinished_members(run)[0]
+    first_epoch = json.loads((member / "history.json").read_text())[0]
 
     job.update("TimeLimit=3")  # less than the script's notice remains, so SLURM sends its signal
     job.until(lambda: job.field("JobState") == "PENDING")
@@ -53,8 +60,8 @@ def test_the_demo_resumes_after_its_time_limit(site, scratch):
     assert job.field("Restarts") == "1"
     assert log.count(f"1 node(s) with {min(2, usable_cpus())} CPUs") == 2
     assert re.findall(r"Trial (\d) of", log) == list("123456")
-    assert f"{size} px, epoch 1 " not in log.partition("The time limit is near")[2]
-    assert log.count(f"{size} px is trained") == 1
+    assert json.loads((member / "history.json").read_text())[0] == first_epoch  # to its seconds
+    assert log.count(f"{member.name.removesuffix('px')} px is trained") == 1
     assert len(json.loads((run / "bundle/bundle.json").read_text())["members"]) == 3
     assert (run / "report.html").stat().st_size
     assert_nothing_is_left(site, scratch)

@@ -7,10 +7,11 @@ from scipy.special import expit
 
 from raycxr.inference.assembly import TrainedMember, describe_validation, draft_bundle, fit_on
 from raycxr.inference.bundle import MANIFEST, Bundle, Fit
-from raycxr.inference.calibration import OperatingPoint, supports_threshold
+from raycxr.inference.calibration import supports_threshold
 from raycxr.inference.combining import Reading, combine
 from raycxr.inference.precision_gate import judge
-from raycxr.inference.scoring import Members, Scoring
+from raycxr.inference.scoring import Members, Scores, Scoring
+from raycxr.inference.weighting import choose_members
 from raycxr.progress import say
 from raycxr.recipes.recipe import Recipe
 from raycxr.runs.cohort import Cohort
@@ -33,25 +34,57 @@ def assemble(members: list[PlannedMember], cohort: Cohort, run: Run) -> Bundle:
     recipe = best.model_dump(mode="json", exclude=PRIVATE_KEYS)
     if finished := _finished_bundle(run, recipe):
         return finished
-    trained = [
-        TrainedMember(
-            it.id,
-            it.size,
-            defined_model(it.recipe),
-            it.folder.weights,
-            initial_trunk(it.recipe, it.size),
-        )
-        for it in members
-    ]
+    networks = {it.id: _networks_of(it) for it in members}
+    trained = [network for own in networks.values() for network in own]
     draft = draft_bundle(run.folder.bundle, trained, cohort.outputs, best.pca_components)
+    scored = _score(draft, FULL_PRECISION, cohort, run)
+    out_of_fold: Members = {}
+    if cohort.folds is not None:
+        held_out = {it.id: expit(it.folder.held_out_logits()) for it in members}
+        out_of_fold = {it.id: held_out[name] for name, own in networks.items() for it in own}
+    weights = _member_weights(members, out_of_fold or scored.members, cohort)
+    # The networks of a member's folds share its weight.
+    weights = {
+        it.id: share / len(networks[name])
+        for name, share in weights.items()
+        for it in networks[name]
+    }
+    draft = with_quantised_trunks(draft.with_only(weights), cohort, run)
+    fit = draft.manifest.fits[FULL_PRECISION]
+    if len(set(weights.values())) > 1:
+        fit = fit.model_copy(update={"weights": weights})
     started_from = Bundle.open(best.start_from).id if best.start_from else None
-    draft = with_quantised_trunks(draft, cohort, run)
-    draft = draft.with_changes(recipe=recipe, started_from=started_from)
-    has_folds = cohort.folds is not None
-    out_of_fold = {it.id: expit(it.folder.held_out_logits()) for it in members if has_folds}
-    bundle = calibrated(draft, cohort, run, out_of_fold)
+    draft = draft.with_changes(recipe=recipe, started_from=started_from, fits={FULL_PRECISION: fit})
+    bundle = calibrated(draft, cohort, run, out_of_fold, scored)
     bundle.publish()
     return bundle
+
+
+def _networks_of(member: PlannedMember) -> list[TrainedMember]:
+    files = {member.id: member.folder.weights}
+    files |= {f"{member.id}-{it.name.partition('.')[0]}": it for it in member.folder.fold_weights()}
+    model, first = defined_model(member.recipe), initial_trunk(member.recipe, member.size)
+    return [TrainedMember(name, member.size, model, file, first) for name, file in files.items()]
+
+
+def _member_weights(
+    members: list[PlannedMember], scores: Members, cohort: Cohort
+) -> dict[str, float]:
+    """Return the weight of each member that joins the ensemble."""
+    if members[0].recipe.ensemble.weighting == "equal" or len(members) == 1:
+        return {it.id: 1 / len(members) for it in members}
+    rows = cohort.rows(VALIDATION)
+    weights = choose_members(
+        cohort.labels(rows).to_numpy(),
+        {it.id: scores[it.id] for it in members},
+        optional=[it.id for it in members if it.is_optional],
+        patients=rows[PATIENT].nunique(),
+    )
+    shares = (
+        f"{it} {weights[it.id]:.0%}" if it.id in weights else f"{it} left out" for it in members
+    )
+    say(f"The members' weights: {', '.join(shares)}")
+    return weights
 
 
 def _finished_bundle(run: Run, recipe: dict[str, Any]) -> Bundle | None:
@@ -73,23 +106,41 @@ def _finished_bundle(run: Run, recipe: dict[str, Any]) -> Bundle | None:
 
 
 def calibrated(
-    bundle: Bundle, cohort: Cohort, workspace: Workspace, out_of_fold: Members | None = None
+    bundle: Bundle,
+    cohort: Cohort,
+    workspace: Workspace,
+    out_of_fold: Members | None = None,
+    scored: Scores | None = None,
 ) -> Bundle:
     """Fit calibration, thresholds and the out-of-distribution check on the validation set.
 
     With folds, the members have seen every patient, so `out_of_fold` stands in for them. A bundle
     that was fitted before keeps its operating points for findings with too few cases here.
+    `scored` are the members' scores in full precision, where those are known already.
     """
     settings, rows = workspace.recipe.ensemble, cohort.rows(VALIDATION)
     labels, earlier = cohort.labels(rows), bundle.manifest.fits
     too_few = [name for name in labels if not supports_threshold(labels[name].to_numpy())]
     not_refitted = too_few if bundle.manifest.validated.images else []
 
-    def fit_in(precision: Precision) -> tuple[Fit, np.ndarray]:
-        fixed = {name: earlier[precision].points[name] for name in not_refitted}
-        return _score_and_fit(bundle, precision, cohort, workspace, out_of_fold, fixed)
+    def fit_in(precision: Precision, scored: Scores | None = None) -> tuple[Fit, np.ndarray]:
+        """Return the fit for one precision, and the ensemble's probabilities under it."""
+        own, check = scored or _score(bundle, precision, cohort, workspace)
+        fit = fit_on(
+            labels,
+            {it.id: (out_of_fold or own)[it.id] for it in bundle.members},
+            settings,
+            check,
+            rows[PATIENT].to_numpy(),
+            fixed={name: earlier[precision].points[name] for name in not_refitted},
+            weights=earlier[FULL_PRECISION].weights,
+        )
+        readings = {
+            it.id: Reading(own[it.id], [None] * len(own[it.id]), {}) for it in bundle.members
+        }
+        return fit, combine(readings, fit).ensemble
 
-    fit, probabilities = fit_in(FULL_PRECISION)
+    fit, probabilities = fit_in(FULL_PRECISION, scored)
     fits: dict[Precision, Fit] = {FULL_PRECISION: fit}
     gate = None
     chosen: Precision = FULL_PRECISION
@@ -111,22 +162,7 @@ def calibrated(
     )
 
 
-def _score_and_fit(
-    bundle: Bundle,
-    precision: Precision,
-    cohort: Cohort,
-    workspace: Workspace,
-    out_of_fold: Members | None,
-    fixed: dict[str, OperatingPoint],
-) -> tuple[Fit, np.ndarray]:
-    """Return the fit for one precision, and the ensemble's probabilities under it."""
-    rows = cohort.rows(VALIDATION)
-    read = rows[:JUDGED_WITH_FOLDS] if out_of_fold else rows
-    recipe, capacity = workspace.recipe, workspace.capacity()
-    scored, check = Scoring(
-        bundle, precision, cohort.store, read, capacity, recipe.resources
-    ).to_fit()
-    members, patients = out_of_fold or scored, rows[PATIENT].to_numpy()
-    fit = fit_on(cohort.labels(rows), members, recipe.ensemble, check, patients, fixed)
-    readings = {name: Reading(it, [None] * len(read), {}) for name, it in scored.items()}
-    return fit, combine(readings, fit).ensemble
+def _score(bundle: Bundle, precision: Precision, cohort: Cohort, workspace: Workspace) -> Scores:
+    rows = cohort.rows(VALIDATION)[: None if cohort.folds is None else JUDGED_WITH_FOLDS]
+    capacity, resources = workspace.capacity(), workspace.recipe.resources
+    return Scoring(bundle, precision, cohort.store, rows, capacity, resources).to_fit()

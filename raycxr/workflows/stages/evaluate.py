@@ -1,10 +1,12 @@
 """Scoring a bundle on test patients, and gathering what the report says of its making."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from raycxr.data.node_copies import nearest_reader
 from raycxr.data.splits import copies_across_splits, shared_patient_share
 from raycxr.errors import InputError
 from raycxr.evaluation.inputs import Provenance, Scored
@@ -79,12 +81,13 @@ def report_on(
         weights_licence=manifest.weights_licence,
         seen_by_backbone=_seen_by_backbone(bundle, store.manifest.layout),
         validation_auc=manifest.fits[precision].auc,
+        member_weights=manifest.fits[precision].weights,
         validation_positive_patients=manifest.validated.positive_patients,
         target_sensitivity=manifest.validated.target_sensitivity,
         threshold_rule=manifest.validated.threshold_rule,
         not_refitted=manifest.validated.not_refitted,
         left_out={**store.manifest.left_out, **excluded},
-        pictures=store.pictures,
+        pictures=partial(store.pictures, reader_of=nearest_reader),
     )
     return write_report(scored, provenance, workspace.out, workspace.recipe.report)
 
