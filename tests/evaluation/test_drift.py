@@ -11,6 +11,7 @@ from raycxr.evaluation.drift import (
     Reference,
     signals,
 )
+from raycxr.inference.out_of_distribution import Appearance
 
 FINDINGS, VALIDATION = 14, 300
 
@@ -48,6 +49,17 @@ def test_the_same_source_is_quiet_and_a_shifted_one_is_not(seed, has_scores):
     expected = {"positive_rate", "scores"} if has_scores else {"mean_score"}
     assert alarms(scores(random, WINDOW, shift=1.5), reference) == expected
     assert not alarms(scores(random, FEWEST_IMAGES - 1, shift=3), reference)
+
+
+def test_images_that_look_different_raise_the_alarm_whatever_their_scores():
+    random = np.random.default_rng(0)
+    usual = Appearance.of(random.normal(5, 2, (VALIDATION, 48)))
+    reference = reference_of(scores(random, VALIDATION))
+    reference = reference.model_copy(update={"novelty_deciles": usual.deciles})
+    for mean, expected in ((5, []), (6.5, ["appearance"])):
+        novelty = usual.novelty(random.normal(mean, 2, (WINDOW, 48)))
+        found = signals(scores(random, WINDOW), np.zeros(WINDOW, bool), novelty, reference)
+        assert [it.kind for it in found if it.is_alarm] == expected
 
 
 def test_a_model_that_stops_finding_anything_raises_the_alarm():

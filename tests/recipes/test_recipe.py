@@ -178,3 +178,27 @@ def test_a_damaged_file_gives_a_recipe_or_a_message(tmp_path_factory, at, insert
         assert "\n" not in str(error).strip() or "\n" in inserted
     else:
         assert load_recipe(saved(file.parent, to_yaml(recipe))) == recipe
+
+
+def test_further_members_take_their_sizes_from_the_recipe():
+    members = "{a: {training.seed: 1}, b: {size: each, model: {filters: 8}}, c: {size: largest}}"
+    further = load_recipe("demo", [f"ensemble.members={members}", "sizes=32,48"]).further_members()
+    assert [sizes for _, sizes in further.values()] == [[32], [32, 48], [48]]
+    assert (further["a"][0].training.seed, further["b"][0].model.filters) == (1, 8)
+
+
+@pytest.mark.parametrize(
+    ("members", "words"),
+    [
+        ("{a: {size: 512}}", "one of smallest, middle, largest, each"),
+        ("{a: {task: findings}}", "cannot have its own task"),
+        ("{a: {training.lr: 1}}", "training.learning_rate"),
+        ("{a: {training.epochs: many}}", "training.epochs"),
+        ("{fold1: {}}", "another name"),
+        ("{a-b: {}}", "ensemble.members"),
+        ("[a]", "ensemble.members"),
+    ],
+)
+def test_a_wrong_further_member_is_named(members, words):
+    with pytest.raises(InputError, match=words):
+        load_recipe("demo", [f"ensemble.members={members}"])

@@ -69,13 +69,13 @@ def test_a_small_upload_passes_large_ones_that_wait(is_declared):
         admission = Admission(app)
         large = [upload(admission, 60 * MEGABYTE, is_declared) for _ in range(8)]
         uploads = asyncio.gather(*large, upload(admission, 5 * MEGABYTE))
-        while len(app.finished) < 3:
+        while len(app.finished) < 2 or app.waited < 7:
             await asyncio.sleep(0.05)
-        assert (app.finished, app.waited) == ([5 * MEGABYTE, 60 * MEGABYTE, 60 * MEGABYTE], 6)
+        assert (app.finished, app.waited) == ([5 * MEGABYTE, 60 * MEGABYTE], 7)
         app.may_answer.set()
         await uploads
         assert len(app.finished) == 9
-        assert app.most_held < 126 * 2**20
+        assert app.most_held < 66 * 2**20
 
     asyncio.run(run())
 

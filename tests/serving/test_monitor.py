@@ -96,6 +96,22 @@ def test_other_images_raise_the_alarm_everywhere(tmp_path, capsys):
     assert "Drift alarm" in (tmp_path / "out" / "monitor.html").read_text()
 
 
+@pytest.mark.slow
+def test_real_films_of_children_raise_the_alarm_and_the_own_source_does_not(real_data, tmp_path):
+    small = {"sizes": [64], "search.trials": 0, "training.epochs": 2, "report.resamples": 20}
+    raycxr.run(real_data / "nih-128", tmp_path, "demo", small)
+    held_out = pd.read_csv(tmp_path / "predictions.csv")["image"].sample(1000, random_state=0)
+    children = sorted(real_data.glob("guangzhou-children/*/*"))[::14][:100]
+    with in_one_process(tmp_path, audit=str(tmp_path / "audit")) as (client, _):
+        for name in held_out:
+            client.post("/v1/predict", content=(real_data / "nih-128" / name).read_bytes())
+            assert not alarms_in(client)
+        for file in children:
+            client.post("/v1/predict", content=file.read_bytes())
+        assert any('signal="appearance"' in it for it in alarms_in(client))
+    assert "look different" in " ".join(raycxr.monitor(tmp_path / "audit", tmp_path / "out").alarms)
+
+
 def test_no_answer_leaves_without_its_row(tmp_path):
     with in_one_process(tiny_bundle(), audit=str(tmp_path / "audit")) as (client, _):
         with closing(sqlite3.connect(tmp_path / "audit")) as database:
