@@ -1,19 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
-ROWS := ingest train-resnet serve predict dicom score scale gpu
+ROWS := job ingest train-resnet serve predict dicom score scale gpu
 ONLY ?= $(ROWS)
 BUNDLE ?= runs/quick
 DEBIAN := chromium dcmtk dicom3tools iproute2 strace
 DEBIAN_SLOW := munge orthanc orthanc-dicomweb slurm-wlm
 APT := apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends
 
-.PHONY: demo test lint test-slow debian debian-slow bench pin
+.PHONY: demo test pytest lint test-slow debian debian-slow bench pin
 
 demo: $(INSTALLED)
 	$(BIN)/raycxr demo
 
-test: lint
+test:
+	$(MAKE) --jobs=2 --output-sync lint pytest
+
+pytest: $(INSTALLED)
 	$(BIN)/pytest -q -rfEs
 
 lint: $(INSTALLED)

@@ -17,28 +17,29 @@ def convert(bundle: str, folder: Path) -> None:
     import torch
 
     import raycxr
+    from raycxr.inference.bundle import Bundle
 
-    model = raycxr.load(bundle, precision="float32")
-    for size, member in zip(model.sizes, model.to_torch().members, strict=True):
+    members = raycxr.load(bundle, precision="float32").to_torch().members
+    for number, member in enumerate(members):
+        size = Bundle.open(bundle).members[number].size
         example = torch.zeros(1, size, size, dtype=torch.uint8), torch.zeros(1, 3)
         graph = ov.convert_model(member, example_input=example)
         graph.reshape({0: example[0].shape})
-        ov.save_model(graph, folder / f"{size}.xml")
+        ov.save_model(graph, folder / f"{number}.xml")
 
 
 class Ensemble:
     def __init__(self, folder: Path, threads: int) -> None:
         options = {"INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
-        self.members = {
-            int(file.stem): ov.compile_model(str(file), "CPU", options)
-            for file in folder.glob("*.xml")
-        }
+        members = [ov.compile_model(str(it), "CPU", options) for it in folder.glob("*.xml")]
+        self.members = [(member.input(0).shape[1], member) for member in members]
+        self.size = max(size for size, _ in self.members)
 
     def __call__(self, data: bytes) -> np.ndarray:
         image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_GRAYSCALE)
-        image = cv2.resize(image, (max(self.members),) * 2, interpolation=cv2.INTER_AREA)
+        image = cv2.resize(image, (self.size, self.size), interpolation=cv2.INTER_AREA)
         logits = []
-        for size, member in self.members.items():
+        for size, member in self.members:
             square = cv2.resize(image, (size, size), interpolation=cv2.INTER_AREA)
             inputs = [square[None], np.zeros((1, 3), np.float32)]
             logits.append(member(inputs[: len(member.inputs)])[0][0])

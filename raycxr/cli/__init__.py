@@ -1,5 +1,7 @@
 """The command line: it parses, calls and prints."""
 
+import atexit
+import gc
 import sys
 from typing import NoReturn
 
@@ -20,6 +22,7 @@ for commands in (training, serving, data, results, dashboard):
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
+    atexit.register(gc.freeze)  # collecting torch's objects would add half a second to the end
     try:
         check_platform()
         app(arguments, prog_name="raycxr")

@@ -111,11 +111,9 @@ def _code() -> dict[str, list[str]]:
 @contextmanager
 def _started(options: dict[str, Any]) -> Iterator[str | None]:
     defaults = {"include_dashboard": os.environ.get(DASHBOARD_SWITCH) == "1", **_own_share()}
-    # No cloud takes this machine away, and the watcher would cost each training a process.
-    lean = {"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}
     earlier = set(psutil.Process().children())
     of_ray: set[psutil.Process] = set()
-    with loopback_only(), environment(lean), ExitStack() as after_shutdown:
+    with loopback_only(), ExitStack() as after_shutdown:
         try:
             session = ray.init("local", **{**_QUIET, **defaults, **options})
             of_ray = set(psutil.Process().children()) - earlier

@@ -1,7 +1,6 @@
 """From the members' mean to a probability that means what it says, and a yes or no."""
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import expit, log_expit, logit
 
 from raycxr.inference.settings import EnsembleSettings
@@ -43,6 +42,8 @@ def fit_operating_point(
 
     Without `patients`, each image is of another patient.
     """
+    from scipy.optimize import minimize  # slow to import, and no prediction needs it
+
     is_positive, scores = known(labels, probabilities)
     is_positive = is_positive.astype(bool)
     if not len(scores):

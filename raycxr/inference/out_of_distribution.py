@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import median_abs_deviation
 
 from raycxr.inference.feature_detector import FeatureDetector
 from raycxr.inference.reasons import REASONS
@@ -98,6 +97,8 @@ def fit_frontal_check(
 
 def _lowest_usual(log_odds: np.ndarray) -> float:
     """The median bounds it, or a few lateral views among the images would let all others in."""
+    from scipy.stats import median_abs_deviation  # slow to import, and no prediction needs it
+
     spread = median_abs_deviation(log_odds, scale="normal")
     bound = np.median(log_odds) - _MOST_DEVIATIONS * spread
     margin = min(1, _FEW_IMAGES / len(log_odds))  # few images seldom include the lowest

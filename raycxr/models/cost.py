@@ -1,7 +1,6 @@
 """How much arithmetic a trunk does."""
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from raycxr.models.settings import ModelSettings
 from raycxr.models.trunks import build_trunk
@@ -10,6 +9,8 @@ HEAVY_FLOPS = 3e9
 
 
 def forward_flops(settings: ModelSettings, size: int) -> int:
+    from torch.utils.flop_counter import FlopCounterMode  # slow to import
+
     with torch.device("cpu" if settings.is_own_code else "meta"):  # which may load real weights
         trunk, pixels = build_trunk(settings, size).eval(), torch.zeros(1, size, size)
         with FlopCounterMode(display=False) as counter:

@@ -56,6 +56,7 @@ class SearchSettings(Settings):
     space: dict[str, Dimension] = {}  # noqa: RUF012 - pydantic copies defaults
     trials: int = Field(default=20, ge=0, le=100_000)
     minutes: float | None = Field(default=None, gt=0)  # no trial starts after this long
+    images: int | None = Field(default=None, ge=64)  # the most that a trial trains on
     prune: bool = True
     seed: int = Field(default=0, ge=0)
 

@@ -1,5 +1,6 @@
 """What a run will do, and roughly how long that will take."""
 
+import math
 import time
 
 import torch
@@ -58,10 +59,11 @@ def _seconds(recipe: Recipe, counts: dict[str, int], trials: int, capacity: Capa
     folds = recipe.split.folds
     fitted = counts[TRAIN] + counts[VALIDATION]
     total = float(START_SECONDS * (len(recipe.sizes) + 3))
+    trial_share = UNPRUNED_SHARE * min(1, (recipe.search.images or math.inf) / counts[TRAIN])
     for size in recipe.sizes:
         forward = forward_flops(model, size)
         is_first = size == recipe.sizes[0]
-        trainings = (1 + trials * UNPRUNED_SHARE * is_first) * (folds or 1)
+        trainings = (1 + trials * trial_share * is_first) * (folds or 1)
         own = training.when_grown() if training.growing_epochs and not is_first else training
         total += forward * (counts[VALIDATION] + counts[TEST]) / inference_rate
         if can_cache_features(model, training):

@@ -55,7 +55,10 @@ class TrialActor(tune.Trainable):
         return True
 
     def _train(self, config: Result) -> Generator[Epoch, None, None]:
-        job = replace(self.shared.job_for(self.shared.recipe.with_values(config)), is_trial=True)
+        recipe = self.shared.recipe.with_values(config)
+        job = replace(
+            self.shared.job_for(recipe), is_trial=True, most_examples=recipe.search.images
+        )
         if self.shared.placement.workers > 1:
             from raycxr.training.distributed import train_distributed
 
@@ -65,7 +68,7 @@ class TrialActor(tune.Trainable):
             epochs = train_into(self.folder, Training(job, best_device()))
         with closing(epochs):
             for epoch in epochs:
-                if epoch.is_last and job.folds is None:  # the network can be a member as it is
+                if epoch.is_last and job.trains_a_member:
                     list(epochs)  # which writes its weights
                     self.shared.record.weights(config).write_bytes(self.folder.weights.read_bytes())
                 yield epoch

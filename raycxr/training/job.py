@@ -1,5 +1,6 @@
 """All that one training needs, in a form that can be sent to a worker."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -38,7 +39,15 @@ class TrainingJob:
     smaller_member: Callable[[], bytes] | None = None  # its finished weights, to go on from
     # The fold of each example, for cross-validation. `validation` is then `train` itself.
     folds: np.ndarray | None = None
-    is_trial: bool = False  # only its figures are wanted
+    is_trial: bool = False  # it fails if it diverges, and trains only the folds' networks
+    most_examples: int | None = (
+        None  # the first ones, which are a random draw, as a store's rows are
+    )
+
+    @property
+    def trains_a_member(self) -> bool:
+        """Whether the result is the same as that of the job that is no trial."""
+        return self.folds is None and len(self.train.labels) <= (self.most_examples or math.inf)
 
     def grown_from(self, smaller_member: Callable[[], bytes] | None) -> "TrainingJob":
         return replace(self, training=self.training.when_grown(), smaller_member=smaller_member)

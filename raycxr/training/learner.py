@@ -35,6 +35,7 @@ class Learner:
         else:
             is_shown = job.folds != fold
             self.held_out = np.flatnonzero(~is_shown)
+        is_shown[job.most_examples or len(is_shown) :] = False
         self.targets = Targets.of(job, is_shown, device)
         self.own_loss = job.own_loss.loaded() if job.own_loss else None
         self.boxes = job.train.boxes if job.training.box_weight and job.model.scores_cells else None

@@ -1,5 +1,6 @@
 """What each of Ray Train's workers runs."""
 
+import logging
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -30,6 +31,7 @@ class Assignment:
 
 
 def train_on_worker(assignment: Assignment) -> None:
+    logging.disable(logging.INFO)  # Ray Train would log each report into a user's own session
     check_assigned_gpu()
     torch.set_num_threads(assignment.threads)
     folder, checked_at = assignment.folder, time.monotonic()

@@ -102,5 +102,18 @@ def test_a_cached_graph_is_used_for_its_own_weights_alone(tmp_path, monkeypatch)
     check(trunks[0])
 
 
-def test_a_transformer_has_no_int8_form():
-    assert quantise(trunk_of("test_vit"), IMAGES[:8]) is None
+@needs_vnni
+@pytest.mark.parametrize("architecture", ["test_vit", "test_convnext"])
+def test_linear_layers_of_signed_inputs_stay_near_full_precision(architecture):
+    trunk = trunk_of(architecture)
+    for name, gain in trunk.named_parameters():
+        if name.endswith("gamma"):  # it starts near zero, which would leave only the shortcuts
+            gain.data.fill_(1)
+    exact = PyTorchTrunk(trunk)(IMAGES[32:]).cpu()
+    error = load_int8(quantise(trunk, IMAGES[:32]))(IMAGES[32:]) - exact
+    assert 1e-3 < error.norm() / exact.norm() < 0.05
+
+
+def test_a_trunk_that_int8_would_spoil_has_no_int8_form(monkeypatch):
+    monkeypatch.setattr("raycxr.runtimes.int8_layers.HEADROOM", 1000)
+    assert quantise(trunk_of("cnn"), IMAGES[:8]) is None

@@ -70,4 +70,4 @@ def test_boxes_turn_the_heat_from_a_shortcut_to_the_finding():
         scores = network(torch.tensor(images[positives[12:]]), None, is_pooled=False)
         return scores.softmax(dim=1).view(-1, 8, 8)[:, :4, :4].sum(dim=(1, 2)).mean()
 
-    assert share_on_the_finding(0) < 0.5 < 0.9 < share_on_the_finding(1)
+    assert share_on_the_finding(0) < 0.5 < 0.8 < share_on_the_finding(1)

@@ -211,3 +211,11 @@ def test_a_pretrained_trunks_features_start_centred_and_on_one_scale():
     scaled = (features - network.head.feature_mean) / network.head.feature_std
     assert scaled.mean(dim=0).abs().max() < 1e-3
     assert 0.9 < scaled.std(dim=0).max() < 1
+
+
+def test_a_trial_on_a_subset_is_a_training_on_the_first_examples():
+    job = toys.job(rows=(60, 23))
+    first = replace(job.train, labels=job.train.labels[:24])
+    subset, alone = replace(job, most_examples=24), replace(job, train=first)
+    assert not subset.trains_a_member and replace(job, most_examples=60).trains_a_member
+    assert toys.largest_difference(*(toys.trained(it).best_weights for it in (subset, alone))) == 0

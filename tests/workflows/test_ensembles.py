@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
-from scipy.special import expit, logit
 
 import raycxr
 from raycxr.data.store import Store
 from raycxr.inference.bundle import Bundle
+from raycxr.inference.predictor import Predictor
 from raycxr.search.record import Record, ranked
 from raycxr.storage import Location
 
@@ -54,13 +54,13 @@ def test_every_interface_gives_the_weighted_mean(mixed, phantoms):
     fit = Bundle.open(mixed).manifest.fits["float32"]
     point, table = fit.points["Pneumothorax"], pd.read_csv(mixed / "predictions.csv")
     assert len(set(fit.weights.values())) > 1
-    members = table[[f"Pneumothorax@{name}" for name in fit.weights]].to_numpy()
-    uncalibrated = expit((logit(members) - point.intercept) / point.slope)
-    expected = point.calibrate(uncalibrated @ list(fit.weights.values()))
-    np.testing.assert_allclose(table["Pneumothorax"], expected, atol=2e-3)
+    pixels = np.stack(Store(Location.of(mixed / "store")).pictures(table["image"]))
+    readings = Predictor(Bundle.open(mixed), "float32")({32: pixels}, np.zeros((len(table), 3)))
+    mean = sum(share * readings[name].probabilities[:, 0] for name, share in fit.weights.items())
+    expected = point.calibrate(mean / sum(fit.weights.values()))
+    np.testing.assert_allclose(table["Pneumothorax"], expected, atol=1e-4)
     predicted = raycxr.predict(mixed, [phantoms / it for it in table["image"]])
     np.testing.assert_allclose(predicted["Pneumothorax"], table["Pneumothorax"], atol=1e-4)
-    pixels = np.stack(Store(Location.of(mixed / "store")).pictures(table["image"]))
     module = raycxr.load(mixed).to_torch()(torch.tensor(pixels)).detach()
     np.testing.assert_allclose(module[:, 0], table["Pneumothorax"], atol=1e-4)
     assert f"weight {fit.weights['32']:.1%}" in (mixed / "report.html").read_text()
