@@ -48,6 +48,8 @@ class Bridge:
         self.settings, self.spool, self.notice = settings, spool, Notices()
         self._sender, self._stopping = sender_for(settings), threading.Event()
         self._answered: OrderedDict[str, None] = OrderedDict()
+        # Threads would gain nothing here, and at first each would load highdicom's large tables.
+        self._writing = threading.Lock()
         self._threads: list[threading.Thread] = []
 
     def start_delivering(self) -> None:
@@ -92,8 +94,9 @@ class Bridge:
             self._answered[batch.study] = None
             if len(self._answered) > _STUDIES_REMEMBERED:
                 self._answered.popitem(last=False)
-            results = result_objects(study, self.settings.result_objects)
-            self.spool.exchange(batch, map(encoded, results))
+            with self._writing:
+                results = list(map(encoded, result_objects(study, self.settings.result_objects)))
+            self.spool.exchange(batch, results)
 
     def _read_image(self, data: bytes, batch: Batch, gateway: Gateway) -> StudyImage:
         if self._stopping.is_set():

@@ -53,10 +53,27 @@ def send_at_once(connection: socket.socket) -> None:
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
+def _read_in_large_pieces(event: evt.Event) -> None:
+    """pynetdicom reads 4 kB at a time, which costs a large image more than all else here."""
+    transport: Any = event.assoc.dul.socket
+    connection = transport.socket
+
+    def receive(length: int) -> bytearray:
+        data = bytearray()
+        while len(data) < length and (piece := connection.recv(min(length - len(data), PDU_BYTES))):
+            data += piece
+        return data
+
+    transport.recv = receive
+
+
 class _Server(ThreadedAssociationServer):
     request_queue_size = 64
     daemon_threads = True
     receiver: "_Receiver"
+
+    def service_actions(self) -> None:
+        """pynetdicom would force a full garbage collection, which stops every thread."""
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
         return self.receiver.admits(client_address[0])
@@ -119,6 +136,7 @@ def receiving_c_store(settings: PacsSettings, port: int, intake: Intake) -> Iter
     entity.network_timeout = IDLE_SECONDS
     entity.add_supported_context(Verification)
     handlers: Any = [
+        (evt.EVT_CONN_OPEN, _read_in_large_pieces),
         (evt.EVT_REQUESTED, receiver.on_request),
         (evt.EVT_DATA_RECV, receiver.on_data),
         (evt.EVT_C_STORE, receiver.on_store),

@@ -35,7 +35,7 @@ class PacsSettings(Settings):
     send_tls: bool = False  # for C-STORE; a URL says so itself
     study_wait_seconds: float = Field(10, gt=0)  # without a further image, a study is complete
     spool_megabytes: float = Field(4096, gt=0)
-    readers: int = Field(4, ge=1, le=64)  # studies that are read at once
+    readers: int = Field(6, ge=1, le=64)  # studies that are read at once
     result_objects: Literal["both", "report", "capture"] = "both"
 
     @property
