@@ -16,7 +16,7 @@ from raycxr.inference.settings import ThresholdRule
 from raycxr.models.settings import ModelSettings, untrusted_code
 from raycxr.runtimes.precision import FULL_PRECISION, Precision
 from raycxr.settings import Settings
-from raycxr.storage import DamagedFileError, Location, PathInput, fingerprint, in_threads
+from raycxr.storage import DamagedFileError, Location, PathInput, fingerprint
 from raycxr.storage.hub import hub_file
 
 BUNDLE_FORMAT = 2
@@ -176,8 +176,8 @@ class Bundle:
         return data
 
     def verify(self) -> None:
-        for _ in in_threads(lambda name: len(self.read(name)), list(self.manifest.checksums)):
-            pass
+        for name in self.manifest.checksums:
+            self.read(name)
 
     def with_only(self, ids: Collection[str]) -> "Bundle":
         members = [it for it in self.members if it.id in ids]
