@@ -115,6 +115,7 @@ class Provenance:
     training_rows: pd.DataFrame | None = None  # to fit the baseline that sees no pixels
     validation_rows: pd.DataFrame | None = None
     validation_auc: dict[str, float | None] = field(default_factory=dict)  # "ensemble", and members
+    architectures: list[str] = field(default_factory=list)  # of the members
     member_weights: dict[str, float] = field(default_factory=dict)  # none where they are equal
     validation_positive_patients: dict[str, int] = field(default_factory=dict)
     target_sensitivity: float | None = None

@@ -18,17 +18,20 @@ from raycxr.models.pretrained import (
 from raycxr.models.settings import ModelSettings
 from raycxr.recipes.recipe import Recipe
 from raycxr.sources.vocabulary import finding_key
+from raycxr.storage import fingerprint
 
 _TRUNK_SHAPE = {"architecture", "conv_layers", "filters"}
-_HEAD_SHAPE = {
-    "dropped_stages",
-    "feature_stages",
-    "pooling",
-    "dense_layers",
-    "dense_size",
-    "demographics",
-}
+_FEATURES_SHAPE = {"dropped_stages", "feature_stages", "pooling"}
+_HEAD_SHAPE = _FEATURES_SHAPE | {"dense_layers", "dense_size", "demographics"}
 _BY_OUTPUT = ("output.weight", "output.bias", "places")
+
+
+def start_key(recipe: Recipe, size: int) -> str:
+    """Recipes with the same key have the same first weights."""
+    key: list[object] = [recipe.model.architecture, recipe.model.weights, size]
+    if recipe.start_from:  # these choose among the bundle's members
+        key.append(recipe.model.model_dump(include=_TRUNK_SHAPE | _FEATURES_SHAPE))
+    return fingerprint(key)
 
 
 def defined_model(recipe: Recipe) -> ModelSettings:
@@ -99,7 +102,7 @@ def starts_at_its_size(recipe: Recipe, size: int) -> bool:
 def _nearest_member(bundle: Bundle, model: ModelSettings, size: int) -> Member:
     def distance(member: Member) -> tuple[bool, bool, float]:
         other = bundle.model_of(member)
-        differs = [not _same(keys, model, other) for keys in (_TRUNK_SHAPE, _HEAD_SHAPE)]
+        differs = [not _same(keys, model, other) for keys in (_TRUNK_SHAPE, _FEATURES_SHAPE)]
         return differs[0], differs[1], abs(math.log(member.size / size))
 
     return min(bundle.members, key=distance)

@@ -26,12 +26,12 @@ def workers_half_precision(workspace: Workspace) -> Precision | None:
 
 def precisions_to_try(bundle: Bundle, workspace: Workspace) -> Iterator[Precision]:
     """Yield the reduced precisions that the gate is to judge, the fastest first."""
-    wanted, largest = workspace.recipe.ensemble.precision, bundle.members[-1]
-    if wanted in ("auto", QUANTISED) and trunk_part(QUANTISED) in largest.files:
+    wanted, members = workspace.recipe.ensemble.precision, bundle.members
+    if wanted in ("auto", QUANTISED) and trunk_part(QUANTISED) in members[0].files:
         yield QUANTISED
     if wanted in (FULL_PRECISION, QUANTISED):
         return
-    if wanted == "auto" and not is_heavy(bundle.model_of(largest), largest.size):
+    if wanted == "auto" and not any(is_heavy(bundle.model_of(it), it.size) for it in members):
         return
     half = workers_half_precision(workspace)
     if half and wanted in ("auto", half):

@@ -60,12 +60,13 @@ def _is_whole(data: bytes) -> bool:
 
 def with_quantised_trunks(draft: Bundle, cohort: Cohort, run: Run) -> Bundle:
     """Add quantised trunks, where wanted. The gate decides whether they are used."""
-    wanted, largest = run.recipe.ensemble.precision, draft.members[-1]
+    wanted, capacity = run.recipe.ensemble.precision, run.capacity()
     if wanted == "auto":
-        is_wanted = is_worth_quantising(draft.model_of(largest), largest.size, run.capacity())
+        trunks = [(draft.model_of(it), it.size) for it in draft.members]
+        is_wanted = any(is_worth_quantising(*it, capacity) for it in trunks)
     else:
-        is_wanted = wanted == QUANTISED and not draft.own_code()
-    if not is_wanted:
+        is_wanted = wanted == QUANTISED
+    if not is_wanted or draft.own_code():
         return draft
     checksums, members, part = dict(draft.manifest.checksums), [], trunk_part(QUANTISED)
     for member in draft.members:

@@ -21,7 +21,13 @@ from raycxr.recipes.recipe import Recipe
 from raycxr.runs.cohort import Cohort
 from raycxr.runs.estimate import describe
 from raycxr.runs.features import cached_features
-from raycxr.runs.initial_weights import InitialHead, defined_model, initial_head, initial_trunk
+from raycxr.runs.initial_weights import (
+    InitialHead,
+    defined_model,
+    initial_head,
+    initial_trunk,
+    start_key,
+)
 from raycxr.runs.workspace import TrainingRun
 from raycxr.sources.columns import IMAGE, TRAIN, VALIDATION
 from raycxr.storage import fingerprint
@@ -32,16 +38,12 @@ from raycxr.training.loss import own_loss
 HELD_SHARE = 0.5  # of a node's object store; the rest is for weights and passing blocks
 
 
-def _weights_key(recipe: Recipe, size: int) -> str:
-    return fingerprint([recipe.model.architecture, recipe.model.weights, size])
-
-
 def _inputs_key(recipe: Recipe, size: int) -> str:
     key = [size, recipe.pca_components]
     if not can_cache_features(recipe.model, recipe.training):
         return fingerprint(key)
     features = [recipe.model.pooling, recipe.model.trunk_reading, recipe.training.precision]
-    return fingerprint([key, _weights_key(recipe, size), features])
+    return fingerprint([key, start_key(recipe, size), features])
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class JobFactory:
     def job(self, recipe: Recipe, size: int) -> TrainingJob:
         openers = self.inputs[_inputs_key(recipe, size)]
         sets = list(map(Examples, self.labels, self.demographics, openers))
-        start = self.starts[_weights_key(recipe, size)]
+        start = self.starts[start_key(recipe, size)]
         return TrainingJob(
             start.model.model_copy(update=recipe.model.model_dump()),
             recipe.training,
@@ -115,7 +117,7 @@ class TrainingData:
         """Fetch the weights and read the inputs that this recipe needs, unless that is done."""
         factory = self._factory = self._factory or self._begin()
         weights = initial_trunk(recipe, size)
-        if (key := _weights_key(recipe, size)) not in factory.starts:
+        if (key := start_key(recipe, size)) not in factory.starts:
             trunk = partial(_fetch, ray.put(weights.safetensors)) if weights else None
             head = initial_head(recipe, size, self._cohort.outputs)
             factory.starts[key] = _Start(defined_model(recipe), trunk, head)

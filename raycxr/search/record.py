@@ -176,9 +176,14 @@ def as_optuna(trial: Trial, recipe: Recipe) -> FrozenTrial:
     return frozen
 
 
+def pruned_as_complete(trials: Sequence[Trial]) -> list[Trial]:
+    complete = {"state": "complete"}
+    return [it.model_copy(update=complete) if it.state == "pruned" else it for it in trials]
+
+
 def importance(trials: Sequence[Trial], recipe: Recipe) -> dict[str, float]:
     """Return each hyperparameter's importance for the AUC. A pruned trial counts with its best."""
-    scored = [it.model_copy(update={"state": "complete"}) for it in trials if it.auc is not None]
+    scored = [it for it in pruned_as_complete(trials) if it.auc is not None]
     if len(scored) < FEWEST_FOR_IMPORTANCE or len({it.auc for it in scored}) == 1:
         return {}
     with warnings.catch_warnings(action="ignore"):  # Optuna calls its evaluator experimental

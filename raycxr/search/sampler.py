@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from numpy.random import SeedSequence
 from optuna import Study
 from optuna.samplers import BaseSampler, TPESampler
 from optuna.trial import FrozenTrial
@@ -10,13 +11,15 @@ from raycxr.recipes.recipe import SearchSettings
 
 
 class RepeatableSampler(BaseSampler):
-    def __init__(self, settings: SearchSettings, at_once: int) -> None:
+    def __init__(self, settings: SearchSettings, at_once: int, earlier: int) -> None:
         self.settings, self.at_once = settings, at_once
+        # Side by side, trials end out of turn, so a number may have been drawn before the break.
+        self.series = earlier if at_once > 1 else 0
         self._tpe = self._for_trial(0)
 
     def _for_trial(self, number: int) -> TPESampler:
         return TPESampler(
-            seed=(self.settings.seed * 100_003 + number) % 2**32,
+            seed=int(SeedSequence([self.settings.seed, self.series, number]).generate_state(1)[0]),
             n_startup_trials=min(10, max(3, self.settings.trials // 3)),
             constant_liar=self.at_once > 1,
         )

@@ -27,6 +27,7 @@ from raycxr.search.record import (
     Trial,
     best_so_far,
     next_number,
+    pruned_as_complete,
     ranked,
     rebuild_study,
     runners_up,
@@ -62,8 +63,8 @@ class _Proposer(OptunaSearch):
 
     def __init__(self, recipe: Recipe, earlier: list[Trial], began: float, at_once: int) -> None:
         settings, storage = recipe.search, InMemoryStorage()
-        rebuild_study(earlier, recipe, storage)
-        sampler = RepeatableSampler(settings, at_once)
+        rebuild_study(pruned_as_complete(earlier), recipe, storage)  # as Ray tells Optuna of them
+        sampler = RepeatableSampler(settings, at_once, len(earlier))
         point = own_point(recipe)
         first = [point] if point and all(it.settings != point for it in earlier) else None
         super().__init__(distributions(recipe), "auc", "max", first, sampler, STUDY, storage)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -58,4 +57,5 @@ def box_loss(scores: Tensor, masks: Tensor, labels: Tensor) -> Tensor:
     most = covered.amax(dim=1, keepdim=True)
     counted = (covered / most.clamp(min=_OUTSIDE)).clamp(min=_OUTSIDE)
     losses = -(scores.log_softmax(dim=1) + counted.log()).logsumexp(dim=1)
-    return torch.where((most[:, 0] > 0) & (labels > 0), losses, 0).sum()
+    shares = masks.amax(dim=(2, 3))  # 0 without a box, and under mixup the image's share
+    return (losses * shares * (labels > 0)).sum()

@@ -18,7 +18,8 @@ from raycxr.workflows.stages.ingest import DataInput, ingest
 from raycxr.workflows.stages.split import cohort_to_calibrate
 
 LOCAL_TEST_SHARE = 0.5
-FREE_KEYS = ("source", "report", "resources", "negatives", "split", "ensemble")
+_ENSEMBLE_KEYS = ("ensemble.sensitivity", "ensemble.threshold", "ensemble.precision")
+FREE_KEYS = ("source", "report", "resources", "negatives", "split", *_ENSEMBLE_KEYS)
 PROTOCOL_KEYS = {"split", "ensemble", "negatives"}  # those that the new bundle records
 
 

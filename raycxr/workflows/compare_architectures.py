@@ -81,6 +81,7 @@ def compare_architectures(
 def _with_architecture(base: Recipe, name: str) -> Recipe:
     # The store has the labels already.
     changes: dict[str, Any] = {"model.architecture": name, "source": SourceSettings().model_dump()}
+    changes["ensemble.members"] = {}  # they would blur the comparison
     if name == PLAIN_CNN and not base.model.is_plain:
         changes |= {"model.finetune_stages": "all", "model.conv_layers": 5}
         changes |= {"model.dropped_stages": 0}

@@ -1,6 +1,7 @@
 """Members that differ in more than size, through a whole run on a real cluster."""
 
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ import raycxr
 from raycxr.data.store import Store
 from raycxr.inference.bundle import Bundle
 from raycxr.inference.predictor import Predictor
+from raycxr.recipes.recipe import Recipe
 from raycxr.search.record import Record, ranked
 from raycxr.storage import Location
 
@@ -64,6 +66,23 @@ def test_every_interface_gives_the_weighted_mean(mixed, phantoms):
     module = raycxr.load(mixed).to_torch()(torch.tensor(pixels)).detach()
     np.testing.assert_allclose(module[:, 0], table["Pneumothorax"], atol=1e-4)
     assert f"weight {fit.weights['32']:.1%}" in (mixed / "report.html").read_text()
+
+
+def test_the_bundles_recipe_gives_a_further_member_the_settings_that_it_had(mixed):
+    bundle = Bundle.open(mixed)
+    further, _ = Recipe(**bundle.manifest.recipe).further_members()["residual"]
+    assert further.model == bundle.model_of(bundle.member("32-residual"))
+    assert further.training == raycxr.load_recipe("demo", SMALL).training
+
+
+@pytest.mark.slow
+def test_a_longer_search_brings_its_own_runners_up(mixed, tmp_path):
+    run = shutil.copytree(mixed, tmp_path / "run")
+    longer = {"search.trials": 5, "ensemble.weighting": "equal"}
+    for sets in ({"ensemble.weighting": "equal"}, longer):
+        raycxr.run(mixed / "store", run, overrides=sets)
+    second = ranked(Record(Location.of(run / "search")).trials())[1].number
+    assert [it.id for it in Bundle.open(run).members] == ["32", f"32-trial{second}", "32-residual"]
 
 
 @pytest.mark.slow

@@ -31,8 +31,12 @@ JUDGED_WITH_FOLDS = 256  # images, for the gate and the out-of-distribution chec
 def assemble(members: list[PlannedMember], cohort: Cohort, run: Run) -> Bundle:
     """Return the run's bundle, first making it unless it is whole and has these settings."""
     best = members[0].recipe
-    recipe = best.model_dump(mode="json", exclude=PRIVATE_KEYS)
-    if finished := _finished_bundle(run, recipe):
+    recipe, optional = (
+        _recipe_to_keep(best, run.recipe),
+        [it.id for it in members if it.is_optional],
+    )
+    has_same_members = run.folder.facts().get("optional_members", []) == optional
+    if has_same_members and (finished := _finished_bundle(run, recipe)):
         return finished
     networks = {it.id: _networks_of(it) for it in members}
     trained = [network for own in networks.values() for network in own]
@@ -57,7 +61,16 @@ def assemble(members: list[PlannedMember], cohort: Cohort, run: Run) -> Bundle:
     draft = draft.with_changes(recipe=recipe, started_from=started_from, fits={FULL_PRECISION: fit})
     bundle = calibrated(draft, cohort, run, out_of_fold, scored)
     bundle.publish()
+    run.folder.note(optional_members=optional)
     return bundle
+
+
+def _recipe_to_keep(best: Recipe, own: Recipe) -> dict[str, Any]:
+    """Further members were trained with the recipe's own values, and not with the search's."""
+    unsearched = {key: own.value(key) for key in own.search.space if "." in key}
+    members = {name: unsearched | it for name, it in own.ensemble.members.items()}
+    kept = best.with_values({"ensemble.members": members})
+    return kept.model_dump(mode="json", exclude=PRIVATE_KEYS)
 
 
 def _networks_of(member: PlannedMember) -> list[TrainedMember]:

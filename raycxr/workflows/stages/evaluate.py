@@ -81,6 +81,9 @@ def report_on(
         weights_licence=manifest.weights_licence,
         seen_by_backbone=_seen_by_backbone(bundle, store.manifest.layout),
         validation_auc=manifest.fits[precision].auc,
+        architectures=list(
+            dict.fromkeys(bundle.model_of(it).architecture for it in bundle.members)
+        ),
         member_weights=manifest.fits[precision].weights,
         validation_positive_patients=manifest.validated.positive_patients,
         target_sensitivity=manifest.validated.target_sensitivity,
