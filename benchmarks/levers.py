@@ -5,9 +5,11 @@
 
 Each further argument is one variant of levers.yaml, and is compared with the fullest earlier one
 that it extends. The patients that a run would test on are set aside first. Every fold trains for
-all its epochs and keeps the last, so the held-out images choose nothing.
+all its epochs and keeps the last, so the held-out images choose nothing. Where the store has boxes
+and the head scores cells, it also says how often a true positive's heat map points at the finding.
 """
 
+import math
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -22,18 +24,23 @@ from sklearn.model_selection import GroupKFold
 from raycxr.data.feeds import MemoryFeed
 from raycxr.data.store import Store
 from raycxr.data.tasks import targets, task_outputs
+from raycxr.inference.calibration import fit_operating_point
+from raycxr.inference.heat_maps import blend, peak
 from raycxr.metrics import auc, mean_auc
 from raycxr.models.devices import best_device
 from raycxr.models.pretrained import first_weights, to_safetensors, with_definition
 from raycxr.recipes.files import load_recipe
 from raycxr.recipes.recipe import Recipe
-from raycxr.sources.columns import NO_FINDING, PATIENT, PNEUMOTHORAX, TEST, findings_in
+from raycxr.sources.boxes import EDGES, FINDING
+from raycxr.sources.columns import IMAGE, NO_FINDING, PATIENT, PNEUMOTHORAX, TEST, findings_in
 from raycxr.storage import Location, fingerprint
+from raycxr.training.boxes import Boxes
 from raycxr.training.job import Examples, TrainingJob
 from raycxr.training.loop import Training
 from raycxr.workflows.stages.split import draw_cohort
 
 RESAMPLES = 300
+NEAR = 32 / 1024  # how far outside a box a peak may lie
 STANDARDISED = "model.standardise=true"
 CELLS = f"{STANDARDISED} model.dropped_stages=1 model.finetune_stages=2 model.pooling=log-sum-exp"
 GROWN = (
@@ -53,9 +60,14 @@ VARIANTS = [
 
 
 def held_out(
-    recipe: Recipe, rows: pd.DataFrame, pixels: dict[int, Path], train: np.ndarray, test: np.ndarray
+    recipe: Recipe,
+    rows: pd.DataFrame,
+    boxes: pd.DataFrame,
+    pixels: dict[int, Path],
+    train: np.ndarray,
+    test: np.ndarray,
 ) -> pd.DataFrame:
-    """Train the members on some rows, and return their mean probabilities for the others."""
+    """Train the members on some rows. Return their mean probabilities and peaks for the others."""
     torch.set_num_threads(1)
     patients = np.random.default_rng(0).permutation(rows[PATIENT].iloc[train].unique())
     aside = patients[: int(recipe.split.validation * len(patients))]
@@ -65,7 +77,8 @@ def held_out(
     def examples(images: np.ndarray, part: np.ndarray) -> Examples:
         labels = targets(rows.iloc[part], outputs).to_numpy()
         nothing = np.zeros((len(part), 3), np.float32)
-        return Examples(labels, nothing, partial(MemoryFeed, images[part]))
+        own_boxes = Boxes.of(boxes, rows[IMAGE].iloc[part], outputs)
+        return Examples(labels, nothing, partial(MemoryFeed, images[part]), own_boxes)
 
     settings = recipe.training.model_copy(update={"patience": 10_000})
     members, smaller = [], None
@@ -86,8 +99,34 @@ def held_out(
         smaller = training.learner.validated_network.eval()
         with torch.no_grad():
             batches = torch.from_numpy(images[test]).to(training.device).split(8)
-            members.append(torch.cat([smaller(it, None) for it in batches]).sigmoid().cpu())
-    return pd.DataFrame(torch.stack(members).mean(dim=0), test, outputs)
+            members.append(torch.cat([smaller(it, None, is_pooled=False) for it in batches]).cpu())
+    probabilities = torch.stack([smaller.head.pooled(it).sigmoid() for it in members]).mean(dim=0)
+    scored = pd.DataFrame(probabilities, test, outputs)
+    for output, name in enumerate(outputs if recipe.model.scores_cells else ()):
+        cells = [
+            it[..., output].softmax(dim=1).unflatten(1, (math.isqrt(it.shape[1]), -1))
+            for it in members
+        ]
+        peaks = [peak(blend(it.numpy() for it in maps)) for maps in zip(*cells, strict=True)]
+        scored[[f"{name} x", f"{name} y"]] = peaks
+    return scored
+
+
+def pointing(rows: pd.DataFrame, boxes: pd.DataFrame, scored: pd.DataFrame) -> str:
+    """Count the true positives whose peak lies in or near one of their boxes."""
+    counts = []
+    for name, own in boxes[boxes[IMAGE].isin(rows[IMAGE])].groupby(FINDING):
+        if f"{name} x" in scored:
+            point = fit_operating_point(
+                targets(rows, [name])[name].to_numpy(), scored[name].to_numpy()
+            )
+            found = scored.iloc[pd.Index(rows[IMAGE]).get_indexer(own[IMAGE])]
+            peaks, edges = found[[f"{name} x", f"{name} y"]].to_numpy(), own[EDGES].to_numpy()
+            is_near = ((edges[:, :2] - NEAR <= peaks) & (peaks <= edges[:, 2:] + NEAR)).all(axis=1)
+            is_called = point.calibrate(found[name].to_numpy()) >= point.threshold
+            hits = pd.Series(is_near, found.index)[is_called].groupby(level=0).any()
+            counts.append(f"{name} {hits.sum()} of {len(hits)}")
+    return ", ".join(counts)
 
 
 def figures(rows: pd.DataFrame, probabilities: pd.DataFrame) -> pd.Series:
@@ -130,12 +169,14 @@ def main() -> None:
     parser.add_argument("variants", nargs="*", default=VARIANTS)
     parser.add_argument("--recipe", default=HERE / "levers.yaml")
     parser.add_argument("--cache", type=Path, default=HERE / "results" / "levers")
+    parser.add_argument("--at-once", type=int, default=2, help="folds, each on one core")
     parser.add_argument("--folds", type=int, default=2)
     options = parser.parse_args()
     store = Store(Location.of(options.store))
     splits = draw_cohort(store, Recipe(), []).splits
     positions = np.flatnonzero(splits.notna() & (splits != TEST))
     rows = store.index.iloc[positions].reset_index(drop=True)
+    boxes = store.boxes()
     options.cache /= store.manifest.fingerprint
     options.cache.mkdir(parents=True, exist_ok=True)
 
@@ -147,18 +188,22 @@ def main() -> None:
 
     dealer = GroupKFold(options.folds, shuffle=True, random_state=0)
     parts = list(zip(*dealer.split(rows, groups=rows[PATIENT]), strict=True))
-    pool = ProcessPoolExecutor(options.folds, multiprocessing.get_context("spawn"))
+    pool = ProcessPoolExecutor(options.at_once, multiprocessing.get_context("spawn"))
     scored: dict[frozenset[str], pd.DataFrame] = {}
     for variant in options.variants:
         recipe, own = load_recipe(options.recipe, variant.split()), frozenset(variant.split())
         file = options.cache / f"{options.folds}-{cache_key(recipe)}.parquet"
         if not file.exists():
-            work = partial(held_out, recipe, rows, {size: pixels(size) for size in recipe.sizes})
+            work = partial(
+                held_out, recipe, rows, boxes, {size: pixels(size) for size in recipe.sizes}
+            )
             pd.concat(pool.map(work, *parts)).sort_index().to_parquet(file)
         scored[own] = pd.read_parquet(file)
         parent = max((it for it in scored if it < own), key=len, default=own)
         print(" ".join(sorted(own - parent or own)) or "as it is")
         print(f"  {paired(rows, scored[parent], scored[own])}", flush=True)
+        if pointed := pointing(rows, boxes, scored[own]):
+            print(f"  peaks on the finding: {pointed}", flush=True)
 
 
 def cache_key(recipe: Recipe) -> str:
