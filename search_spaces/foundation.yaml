@@ -4,4 +4,5 @@ base: quick
 sizes: [512]
 model:
   architecture: hf:microsoft/rad-dino
+  dropped_stages: 0
   feature_stages: 1

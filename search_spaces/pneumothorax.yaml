@@ -21,6 +21,7 @@ training:
   weight_decay: 0.05
   schedule: cosine
   class_weight_scale: 0.25
+  keep_folds: true
   augmentation: {flip: true, rescale: 0.15, crop: 0.08, rotation: 8, intensity: 0.05, contrast: 0.25}
 search:
   trials: 24
@@ -32,3 +33,6 @@ search:
     model.dense_size: [128, 256, 512]
     training.learning_rate: {low: 0.00003, high: 0.0005, log: true}
     training.class_weight_scale: {low: 0, high: 1}
+ensemble:
+  runners_up: 2
+  weighting: fitted

@@ -16,7 +16,7 @@ from raycxr.inference.feature_detector import FeatureDetector
 from raycxr.inference.frontal_network import FrontalNetwork
 from raycxr.inference.out_of_distribution import FrontalCheck
 from raycxr.inference.precision import stored_trunk
-from raycxr.models.head import Head, pool
+from raycxr.models.head import GRID_SIDE, Head, pool
 from raycxr.runtimes.precision import Precision
 from raycxr.runtimes.registry import load_trunk
 
@@ -56,8 +56,8 @@ class LoadedMember:
         )
 
     def embed(self, pixels: np.ndarray) -> np.ndarray:
-        """Return (images, features): what the head sees, averaged where it sees every cell."""
-        keeps_cells = self.pooling in ("log-sum-exp", "flatten")
+        """Return (images, features): what the head sees, averaged over any cells or regions."""
+        keeps_cells = self.pooling in ("log-sum-exp", "flatten", "max+grid")
         return pool(self.trunk(pixels), "average" if keeps_cells else self.pooling).cpu().numpy()
 
     def _checked(self, reading: Reading, pixels: np.ndarray, maps: Tensor) -> Reading:
@@ -88,6 +88,11 @@ class LoadedMember:
         slopes = slopes.to(maps.device)
         if self.pooling == "flatten":
             return (cells * slopes.view(cells.shape)).sum(dim=3).cpu().numpy()
+        if self.pooling == "max+grid":  # each region has a pull of its own
+            regions = slopes[:, channels:].view(images, channels, GRID_SIDE, GRID_SIDE)
+            pulls = functional.interpolate(regions, (rows, columns), mode="nearest-exact")
+            pulls = GRID_SIDE**2 * pulls + slopes[:, :channels, None, None]
+            return (maps * pulls).sum(dim=1).cpu().numpy()
         weights = slopes.view(images, -1, channels).sum(dim=1)  # over the kinds of pooling
         weighed = cells.reshape(images, rows * columns, channels) @ weights.unsqueeze(2)
         return weighed.view(images, rows, columns).cpu().numpy()

@@ -15,6 +15,7 @@ HIDDEN_FIELD_SHARE = 0.1
 # Where a finding tends to lie is learned on a coarse grid. The gain lets it move by whole logits
 # at rates that suit the weights.
 PLACES_A_SIDE, PLACE_GAIN = 6, 20
+GRID_SIDE = 3  # "grid" pooling averages over so many regions a side
 
 
 def pool(maps: Tensor, pooling: Pooling) -> Tensor:
@@ -27,8 +28,14 @@ def pool(maps: Tensor, pooling: Pooling) -> Tensor:
     if pooling == "flatten":
         return maps.permute(0, 2, 3, 1).flatten(1).float()
     maps = maps.float()
-    reductions: dict[str, Callable[..., Tensor]] = {"average": torch.mean, "max": torch.amax}
-    return torch.cat([reductions[name](maps, (2, 3)) for name in pooling.split("+")], dim=1)
+    return torch.cat([_REDUCTIONS[name](maps) for name in pooling.split("+")], dim=1)
+
+
+_REDUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "average": lambda maps: maps.mean(dim=(2, 3)),
+    "max": lambda maps: maps.amax(dim=(2, 3)),
+    "grid": lambda maps: functional.adaptive_avg_pool2d(maps, GRID_SIDE).flatten(1),
+}
 
 
 class Head(nn.Module):

@@ -10,7 +10,7 @@ from raycxr.models.own_code import NAME_PATTERN, PREFIX, OwnFunction
 from raycxr.settings import Settings
 
 PLAIN_CNN = "cnn"
-Pooling = Literal["average", "max", "average+max", "flatten", "log-sum-exp"]
+Pooling = Literal["average", "max", "average+max", "max+grid", "flatten", "log-sum-exp"]
 
 
 class ModelSettings(Settings):

@@ -71,20 +71,40 @@ def named_recipes() -> dict[str, Path]:
 def load_recipe(recipe: PathInput | Recipe = DEFAULT_RECIPE, overrides: Overrides = ()) -> Recipe:
     """Load a named recipe or a file. Overrides are a mapping, or texts such as "sizes=[256]".
 
-    A key that an override sets is no longer searched.
+    A key that an override sets is no longer searched, and another backbone stands alone.
     """
     tree = recipe.model_dump(mode="json") if isinstance(recipe, Recipe) else _tree(recipe, None, 0)
     pairs = overrides.items() if isinstance(overrides, Mapping) else map(_assignment, overrides)
-    for key, value in pairs:
-        _put_fixed(tree, key, value)
+    _put_all(tree, list(pairs))
     return build_recipe(tree)
 
 
-def _put_fixed(tree: dict[str, Any], key: str, value: Any) -> None:
-    """Set a key, and take it out of the space, whose trials would otherwise overrule it."""
-    put(tree, key, value)
-    for name in _leaves(key, value):
-        tree["search"]["space"].pop(name, None)
+def _put_all(tree: dict[str, Any], pairs: list[tuple[str, Any]]) -> None:
+    """Set the keys, and take out what would otherwise overrule them."""
+    for key, value in pairs:
+        if _is_another_backbone(tree, key, value) and not any(map(_sets_members, pairs)):
+            tree["ensemble"]["members"] = {}  # they were chosen to go with the earlier one
+        put(tree, key, value)
+        for name in _leaves(key, value):
+            tree["search"]["space"].pop(name, None)
+
+
+def _is_another_backbone(tree: dict[str, Any], key: str, value: Any) -> bool:
+    given = (
+        value if key == "model" and isinstance(value, dict) else {key.removeprefix("model."): value}
+    )
+    return any(
+        given.get(it, own) != own
+        for it in ("architecture", "weights")
+        if (own := tree["model"][it])
+    )
+
+
+def _sets_members(pair: tuple[str, Any]) -> bool:
+    key, value = pair
+    return key == "ensemble.members" or (
+        key == "ensemble" and isinstance(value, dict) and "members" in value
+    )
 
 
 def _leaves(key: str, value: Any) -> list[str]:
@@ -115,8 +135,8 @@ def _tree(recipe: PathInput, beside: Location | None, depth: int) -> dict[str, A
     tree = _tree(str(base), file.parent, depth + 1) if base else Recipe().model_dump(mode="json")
     tree.update(name=Path(file.name).stem, description="")
     # The file's own space comes last, so that only an inherited one loses the keys set here.
-    for key, value in sorted(content.items(), key=lambda item: str(item[0]).startswith("search")):
-        _put_fixed(tree, str(key), value)
+    pairs = [(str(key), value) for key, value in content.items()]
+    _put_all(tree, sorted(pairs, key=lambda pair: pair[0].startswith("search")))
     return tree
 
 

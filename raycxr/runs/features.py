@@ -63,4 +63,9 @@ def _feature_reader(
     torch.set_num_threads(threads)
     stored = ray.get(shared_trunk)
     trunk, pooling = load_trunk(stored), stored.model.pooling
-    return lambda rows: pool(trunk(pixels.read(rows)), pooling).cpu().numpy()
+    # Features of a reduced precision lose nothing more by 16 bits, and take half the memory.
+    dtype = torch.float32 if stored.precision == FULL_PRECISION else torch.float16
+    most = torch.finfo(dtype).max
+    return lambda rows: (
+        pool(trunk(pixels.read(rows)), pooling).clamp(-most, most).to(dtype).cpu().numpy()
+    )

@@ -76,7 +76,7 @@ class Layer:
         if self.is_linear:  # OpenVINO's own rounding takes ranges only for channels that come first
             factors = self.per_channel(255 / spans), self.per_channel(-255 * bottoms / spans)
             source = ops.add(ops.multiply(source, factors[0]), factors[1])
-            bounds = [0, 255, 0, 255]
+            bounds: list[Any] = [0, 255, 0, 255]
         else:
             bounds = [bottoms, bottoms + spans, 0, 255]
         return ops.fake_quantize(source, *map(self.per_channel, bounds), 256)

@@ -18,7 +18,7 @@ from raycxr.training.loss import best_constant_logits, positive_weights
 
 # Compiling takes about a minute, which a GPU wins back over this many steps.
 STEPS_THAT_REPAY_COMPILING = 6000
-IMAGES_TO_STANDARDISE = 128
+IMAGES_TO_STANDARDISE, FEATURES_TO_STANDARDISE = 128, 4096
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,8 @@ def first_network(job: TrainingJob, targets: Targets, feed: Feed, device: torch.
     elif job.first_head:
         _go_on_from(job.first_head, network.head)
     elif job.on_cached_features:
-        batches = feed.in_order(shown, 4096)
-        network.head.standardise_on(torch.cat([torch.from_numpy(it.inputs) for it in batches]))
+        first = next(feed.in_order(shown, FEATURES_TO_STANDARDISE))
+        network.head.standardise_on(torch.from_numpy(first.inputs).float())
     elif trunk and job.model.standardise and job.model.is_pretrained:  # or its scale will not last
         batches = feed.in_order(shown[:IMAGES_TO_STANDARDISE], 8)
         maps = (trunk.eval().one_view(torch.tensor(it.inputs).to(device)) for it in batches)

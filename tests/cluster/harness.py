@@ -28,6 +28,8 @@ TINY = {
     "search.trials": 0,
     "search.space": "{training.learning_rate: {low: 0.001, high: 0.01}}",
 }
+# A trial on a subset is no member, so Ray Train has to train every one.
+NO_MEMBER_FROM_A_TRIAL = {"search.images": 100}
 ENDLESS = {"training.epochs": 10_000}
 DECLARED_GPUS = Path(__file__).with_name("declared_gpus")
 

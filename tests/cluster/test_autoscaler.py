@@ -17,7 +17,14 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 from ray.util.state import list_actors
 
 from raycxr.cluster.capacity import capacity
-from tests.cluster.harness import REPOSITORY, Command, arguments, wait_until, with_declared_gpus
+from tests.cluster.harness import (
+    NO_MEMBER_FROM_A_TRIAL,
+    REPOSITORY,
+    Command,
+    arguments,
+    wait_until,
+    with_declared_gpus,
+)
 from tests.cluster.local_nodes import OBJECT_STORE_BYTES
 from tests.cluster.namespaces import isolated, needs_namespaces
 
@@ -106,6 +113,7 @@ def whole_job_and_service(folder, phantoms):
     start_head(folder)
     run, epochs = folder / "run", 150
     changes = {"sizes": "[16, 24, 32]", "search.trials": 4, "training.epochs": epochs}
+    changes |= NO_MEMBER_FROM_A_TRIAL
     with submit(folder, phantoms, changes) as job:
         job.until(lambda: any(run.glob("search/running/*/history.json")))
         lose_the_node_of("TrialActor")

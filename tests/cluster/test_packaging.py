@@ -8,7 +8,7 @@ import pytest
 from tests.cluster.harness import REPOSITORY, succeeds
 
 pytestmark = pytest.mark.slow
-SHORT = ["sizes=[32]", "training.epochs=1", "search.trials=1"]
+SHORT = ["sizes=[32, 40]", "training.epochs=1", "search.trials=1"]
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])

@@ -16,7 +16,14 @@ from raycxr.cluster.connection import (
 from raycxr.cluster.environment import PRIVATE_ENVIRONMENT
 from raycxr.cluster.ray_compat import loopback_only
 from raycxr.errors import InputError
-from tests.cluster.harness import ENDLESS, RAYCXR, Command, arguments, free_port
+from tests.cluster.harness import (
+    ENDLESS,
+    NO_MEMBER_FROM_A_TRIAL,
+    RAYCXR,
+    Command,
+    arguments,
+    free_port,
+)
 
 # As in a notebook, where Ray has read its settings before raycxr can change any.
 AFTER_IMPORTING_RAY = "import ray; from raycxr.cli import main; main()"
@@ -46,6 +53,7 @@ def test_a_whole_run_stays_on_loopback_and_leaves_no_process(phantoms, tmp_path,
     calls = "trace=bind,connect,sendto,sendmmsg"
     strace = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", calls, "-o", trace]
     changes = {"search.trials": 1, "resources.workers": 2, "resources.cpus_per_worker": 0.5}
+    changes |= NO_MEMBER_FROM_A_TRIAL
     run = ["run", *arguments(phantoms, tmp_path / "run", changes)]
     with Command([*strace, sys.executable, "-c", AFTER_IMPORTING_RAY, *run], env=environment) as it:
         log = it.ends_with(0)  # strace ends only when every process that it follows has

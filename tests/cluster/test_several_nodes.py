@@ -21,6 +21,7 @@ from raycxr.runs.folder import RunFolder
 from raycxr.runs.workspace import Workspace
 from raycxr.storage import Location
 from tests.cluster.harness import (
+    NO_MEMBER_FROM_A_TRIAL,
     RAYCXR,
     REPOSITORY,
     Command,
@@ -60,6 +61,7 @@ def test_a_job_in_a_bucket_outlives_a_node_and_its_bundle_serves(bucket, phantom
     source, store, run = (f"{bucket}/{name}" for name in ("source", "store", "run"))
     write_phantoms(Location.of(source), 160, size=64)
     changes = {"training.epochs": 60, "resources.workers": 2, "search.trials": 2}
+    changes |= NO_MEMBER_FROM_A_TRIAL
     with with_jobs(ONE_CPU, ONE_CPU) as (nodes, workers):
         with submit(nodes, "ingest", "ingest", arguments(source, store)) as job:
             job.ends_with(0)

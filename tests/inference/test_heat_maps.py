@@ -50,6 +50,18 @@ def test_the_evidence_adds_up_to_a_linear_heads_logit(pooling, reduce):
     assert reduce(evidence, (1, 2)) == pytest.approx(logits[:, 1].detach().numpy(), abs=1e-5)
 
 
+def test_a_region_that_the_head_ignores_has_no_evidence():
+    member, pooling = LoadedMember(Bundle.open(tiny_bundle()), "64", "float32"), "max+grid"
+    member.pooling, member.head = pooling, Head(ModelSettings(pooling=pooling), 50, 1).eval()
+    weights = member.head.requires_grad_(False).output.weight.zero_()
+    weights[0, 5:].view(5, 3, 3)[:, 0, 2] = 1
+    maps = torch.rand(1, 5, 6, 6)
+    evidence = member.read_maps(maps, np.zeros((1, 3), "f4"), [0]).evidence[0][0]
+    logit = member.head(pool(maps, pooling), None) - member.head.output.bias
+    assert evidence.mean() == pytest.approx(float(logit), abs=1e-5)
+    assert np.count_nonzero(evidence) == np.count_nonzero(evidence[:2, 4:]) == 4
+
+
 def test_scored_cells_give_the_mean_of_their_odds_and_point_at_the_highest():
     member, pooling = LoadedMember(Bundle.open(tiny_bundle()), "64", "float32"), "log-sum-exp"
     head = (

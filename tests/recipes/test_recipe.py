@@ -143,15 +143,15 @@ def test_every_key_is_found_by_its_other_names_and_without_its_section():
 
 
 def test_setting_a_key_takes_it_out_of_the_search(tmp_path):
-    file = saved(tmp_path, "base: quick\nmodel: {dense_size: 7}")
+    file = saved(tmp_path, "base: demo\nmodel: {dense_size: 7}")
     recipe = load_recipe(file, ["training.learning_rate=3e-3"])
     assert (recipe.model.dense_size, recipe.training.learning_rate) == (7, 0.003)
-    assert list(recipe.search.space) == ["model.dense_layers", "training.class_weight_scale"]
+    assert list(recipe.search.space) == ["model.conv_layers", "training.class_weight_scale"]
 
 
 def test_set_can_change_the_space():
     sets = ["search.space.model.architecture=[cnn, resnet18]", "search.space.model.dense_size="]
-    space = load_recipe("quick", sets).search.space
+    space = load_recipe("demo", sets).search.space
     assert space["model.architecture"] == ["cnn", "resnet18"]
     assert "model.dense_size" not in space
 
@@ -202,3 +202,14 @@ def test_further_members_take_their_sizes_from_the_recipe():
 def test_a_wrong_further_member_is_named(members, words):
     with pytest.raises(InputError, match=words):
         load_recipe("demo", [f"ensemble.members={members}"])
+
+
+def test_another_backbone_stands_alone_unless_members_are_named_with_it():
+    recipe = load_recipe("demo", {"ensemble.members": {"a": {"training.seed": 1}}})
+    for sets, names in (
+        ({"model.architecture": "cnn", "model.filters": 8}, ["a"]),
+        ({"model.architecture": "resnet18"}, []),
+        ({"model": {"weights": "random"}}, []),
+        ({"ensemble.members": {"b": {}}, "model.architecture": "resnet18"}, ["b"]),
+    ):
+        assert list(load_recipe(recipe, sets).ensemble.members) == names

@@ -181,11 +181,10 @@ def test_stalled_uploads_keep_nobody_out_and_are_refused_in_the_end():
 
 def test_an_upload_that_finds_no_room_in_time_is_not_called_slow():
     with in_one_process(tiny_bundle()) as (client, service), ExitStack() as connections:
-        for _ in range(2):
-            large = connections.enter_context(stalled_upload(client.base_url, 64 * 2**20))
-            large.sendall(bytes(20 * 2**20))
+        large = connections.enter_context(stalled_upload(client.base_url, 64 * 2**20))
+        large.sendall(bytes(20 * 2**20))
         service.settings = service.settings.model_copy(update={"timeout_seconds": 0.2})
-        assert client.post(PREDICT, content=bytes(40 * 2**20)).json()["error"] == "overloaded"
+        assert client.post(PREDICT, content=bytes(50 * 2**20)).json()["error"] == "overloaded"
 
 
 @pytest.mark.parametrize(("wait", "error"), [(0, "unavailable"), (3600, "timed_out")])

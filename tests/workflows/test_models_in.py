@@ -110,6 +110,7 @@ def test_a_trunk_is_trained_bundled_and_served(
         assert "my_networks" not in sys.modules
 
 
+@pytest.mark.slow
 def test_a_model_starts_one_of_other_sizes_and_findings(store, tmp_path):
     first, second = tmp_path / "first", tmp_path / "second"
     raycxr.run(store, first, "demo", {**SMALL, "task": ["Mass", "Pneumothorax"]})
