@@ -29,7 +29,7 @@ TINY = {
     "search.space": "{training.learning_rate: {low: 0.001, high: 0.01}}",
 }
 # A trial on a subset is no member, so Ray Train has to train every one.
-NO_MEMBER_FROM_A_TRIAL = {"search.images": 100}
+NO_MEMBER_FROM_A_TRIAL = {"search.images": 96}
 ENDLESS = {"training.epochs": 10_000}
 DECLARED_GPUS = Path(__file__).with_name("declared_gpus")
 
