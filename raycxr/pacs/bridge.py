@@ -50,6 +50,7 @@ class Bridge:
         self._answered: OrderedDict[str, None] = OrderedDict()
         # Threads would gain nothing here, and at first each would load highdicom's large tables.
         self._writing = threading.Lock()
+        self._decoder_sees_spool = True
         self._threads: list[threading.Thread] = []
 
     def start_delivering(self) -> None:
@@ -81,7 +82,7 @@ class Bridge:
                 self.spool.read_later(batch, _pause(batch.attempts))
 
     def _read(self, batch: Batch, gateway: Gateway) -> None:
-        images = [self._read_image(it.read_bytes(), batch, gateway) for it in batch.images()]
+        images = [self._read_image(it, batch, gateway) for it in batch.images()]
         if len({(it.outcome.model.model, it.outcome.model.precision) for it in images}) > 1:
             raise _TryAgainError("The model was replaced meanwhile.")
         study = StudyResult(images) if images else None
@@ -98,18 +99,31 @@ class Bridge:
                 results = list(map(encoded, result_objects(study, self.settings.result_objects)))
             self.spool.exchange(batch, results)
 
-    def _read_image(self, data: bytes, batch: Batch, gateway: Gateway) -> StudyImage:
+    def _read_image(self, file: Path, batch: Batch, gateway: Gateway) -> StudyImage:
         if self._stopping.is_set():
             raise _TryAgainError("The service is stopping.")
+        data = file.read_bytes()
         try:
             check_file_size(len(data))
         except ImageError as error:
             outcome = Outcome(_sure(gateway("model")), error=error.kind, reason=error.reason)
         else:
-            outcome = gateway("read_for_pacs", data)
+            outcome = self._ask(gateway, file, data)
         if isinstance(outcome, Unable) and batch.attempts >= MOST_ATTEMPTS:
             outcome = Outcome(_sure(gateway("model")), error="failed", reason=_FAILED)
         return StudyImage(read_header(data), _sure(outcome))
+
+    def _ask(self, gateway: Gateway, file: Path, data: bytes) -> Outcome | Unable:
+        """Name the file where the decoder can open it, as on one machine. Else send its bytes."""
+        outcome: Outcome | Unable
+        if self._decoder_sees_spool:
+            outcome = gateway("read_for_pacs", file)
+            if not isinstance(outcome, Unable):
+                return outcome
+        outcome = gateway("read_for_pacs", data)
+        if not isinstance(outcome, Unable):
+            self._decoder_sees_spool = False
+        return outcome
 
     def _deliver_all(self) -> None:
         failures = 0

@@ -5,6 +5,7 @@ import hashlib
 import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import cv2
 
@@ -12,7 +13,7 @@ from raycxr.imaging.decode import ImageError, decode
 from raycxr.imaging.formats import is_dicom
 from raycxr.inference.combining import prepare
 from raycxr.serving.answering import preview
-from raycxr.serving.messages import Decoded, Decoding, Identity, Undecoded
+from raycxr.serving.messages import Decoded, Decoding, Identity, Unable, Undecoded
 
 _UID = re.compile(r"[0-9.]{1,64}")
 
@@ -25,11 +26,16 @@ class Decoder:
     async def ready(self) -> None:
         """Answering is the sign."""
 
-    async def decode(self, data: bytes, wanted: Decoding) -> Decoded | Undecoded:
+    async def decode(self, data: bytes | Path, wanted: Decoding) -> Decoded | Undecoded | Unable:
+        """A path is of a file in the PACS spool, which spares copying it through the gateway."""
         return await asyncio.wrap_future(self._thread.submit(_decode, data, wanted))
 
 
-def _decode(data: bytes, wanted: Decoding) -> Decoded | Undecoded:
+def _decode(given: bytes | Path, wanted: Decoding) -> Decoded | Undecoded | Unable:
+    try:
+        data = given.read_bytes() if isinstance(given, Path) else given
+    except OSError:
+        return Unable("The decoder cannot see the spool, so images are sent to it instead.")
     identity = _identify(data) if wanted.with_identity else None
     try:
         radiograph = decode(data)

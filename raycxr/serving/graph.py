@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -167,7 +168,7 @@ class _Gateway:
     async def model(self) -> Model:
         return self.service.in_use.model
 
-    async def read_for_pacs(self, data: bytes) -> Outcome | Unable:
+    async def read_for_pacs(self, data: bytes | Path) -> Outcome | Unable:
         return await self.service.read_for_pacs(data)
 
 

@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol, Self
 
 from raycxr.errors import InputError
@@ -130,7 +131,7 @@ class Service:
             raise RefusalError(_IMAGE_STATUS.get(error, 422), error, str(outcome.reason))
         return outcome.answer
 
-    async def read_for_pacs(self, data: bytes) -> Outcome | Unable:
+    async def read_for_pacs(self, data: bytes | Path) -> Outcome | Unable:
         """Read an image of a study. `Unable` means that it is worth trying again."""
         try:
             async with asyncio.timeout(self.settings.timeout_seconds):
@@ -141,7 +142,7 @@ class Service:
             return Unable(refusal.detail)
 
     async def _read(
-        self, data: bytes, stated: Tags, explained: Sequence[str], with_picture: bool
+        self, data: bytes | Path, stated: Tags, explained: Sequence[str], with_picture: bool
     ) -> Outcome:
         in_use = self.in_use
         manifest, members = in_use.bundle.manifest, in_use.bundle.members

@@ -135,6 +135,20 @@ def test_a_full_spool_refuses_and_then_takes_again(site, gateway):
     assert len(by_study(site.results)) == 3
 
 
+def test_a_decoder_on_another_machine_is_sent_the_bytes(site, gateway):
+    sent = []
+
+    def elsewhere(method, image):
+        sent.append(isinstance(image, bytes))
+        return gateway(method, image if sent[-1] else image.with_name("missing"))
+
+    with archive(site.pacs, site.results), site.bridge(elsewhere, readers=1):
+        c_store(site.port, image(1), image(2))
+        site.wait()
+    assert sent == [False, True, True]
+    assert len(by_study(site.results)) == 2
+
+
 def test_a_refused_result_waits_and_holds_up_no_other(site, gateway):
     refused = {study_uid(1)}
 
@@ -168,7 +182,7 @@ def test_a_lateral_view_before_or_after_its_frontal_one_makes_no_second_result(s
     assert [groups_of(it)[0]["Result"] for it in site.results] == ["Positive", "Not read"]
 
 
-@pytest.mark.parametrize(("failures", "verdict"), [(1, "Positive"), (9, "Not read")])
+@pytest.mark.parametrize(("failures", "verdict"), [(2, "Positive"), (9, "Not read")])
 def test_a_failing_model_is_tried_again_and_never_gives_silence(
     site, gateway, monkeypatch, failures, verdict
 ):
