@@ -84,8 +84,10 @@ def _temporary_folder() -> Iterator[Path]:
 
 
 def _environment(folder: Path) -> dict[str, str]:
-    # SLURM leaves the first unset where the job has no GPU, and Ray would take other jobs' GPUs.
-    return {"CUDA_VISIBLE_DEVICES": "", **os.environ, "RAY_TMPDIR": str(folder)}
+    # A process that has to be killed leaves its temporary files, so they go into the job's folder.
+    temporary = {"RAY_TMPDIR": str(folder), "TMPDIR": str(folder / "ray")}
+    # SLURM leaves this unset where the job has no GPU, and Ray would take other jobs' GPUs.
+    return {"CUDA_VISIBLE_DEVICES": "", **os.environ, **temporary}
 
 
 @contextmanager
