@@ -32,7 +32,7 @@ class Network(nn.Module):
     def _features_compiled_if_possible(self, pixels: Tensor) -> Tensor:
         if compiled := self.compiled.get(len(pixels)) if self.training else None:
             try:
-                return compiled(pixels.float())
+                return compiled(pixels)
             except torch.OutOfMemoryError:
                 raise
             except Exception as error:  # each backend has its own; a real fault comes again below
@@ -43,7 +43,7 @@ class Network(nn.Module):
     def features(self, pixels: Tensor) -> Tensor:
         assert self.trunk is not None
         is_mixed = self.trunk_dtype != torch.float32
-        with torch.autocast(pixels.device.type, self.trunk_dtype, is_mixed, cache_enabled=False):
+        with torch.autocast(pixels.device.type, self.trunk_dtype, enabled=is_mixed):
             maps = self.trunk(pixels)
         return pool(maps, self.settings.pooling)
 

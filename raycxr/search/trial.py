@@ -17,7 +17,6 @@ from raycxr.recipes.recipe import Recipe
 from raycxr.search.record import Record, best_so_far
 from raycxr.storage import StorageError
 from raycxr.training.checkpoints import TrainingFolder, train_into
-from raycxr.training.cuda_graphs import free_gpu_memory
 from raycxr.training.job import Epoch, TrainingJob, phases
 from raycxr.training.loop import Training
 
@@ -102,7 +101,7 @@ class TrialActor(tune.Trainable):
             self.epochs.close()
             with suppress(OSError, StorageError):  # the search's end removes what is left
                 self.folder.root.remove()
-        free_gpu_memory()
+        torch.cuda.empty_cache()
 
 
 def rungs(recipe: Recipe) -> list[int]:

@@ -12,11 +12,10 @@ from raycxr.data.feeds import Batch, Feed, Worker, batch_lengths
 from raycxr.models.devices import release_freed_memory
 from raycxr.training.augmentation import augment, mix
 from raycxr.training.boxes import box_loss
-from raycxr.training.cuda_graphs import recorded_features
 from raycxr.training.job import Phase, TrainingJob, phases
 from raycxr.training.loss import summed_loss
 from raycxr.training.optimizers import MovingAverage, build_optimizer, build_scheduler
-from raycxr.training.setup import Targets, first_network, should_compile, should_record
+from raycxr.training.setup import Targets, first_network, should_compile
 from raycxr.training.transfer import on_device
 
 STEPS_BETWEEN_RELEASES = 32
@@ -55,28 +54,15 @@ class Learner:
         self.network.compiled.clear()
         steps, epochs = len(self.lengths), dict(phases(self.job.model, self.settings))[phase]
         self.scheduler = build_scheduler(self.optimizer, self.settings, steps, epochs, done)
-        if faster := self._faster_features(steps * epochs, has_gradients=bool(stages)):
-            self.network.compiled[self._usual_length] = faster
+        if should_compile(self.job, steps * epochs, self.device):
+            mode = "reduce-overhead" if self.worker.count == 1 else None
+            compiled = torch.compile(self.network.features, mode=mode, dynamic=False)
+            self.network.compiled[int(self.worker.lengths(self.lengths)[0])] = compiled
         self._forward: nn.Module = self.network
         if self.worker.count > 1:
             # DDP averages only what is trainable when it wraps, so each phase wraps anew. A static
             # graph lets it pass over the parts of a backbone that only its classifier used.
             self._forward = nn.parallel.DistributedDataParallel(self.network, static_graph=True)
-
-    @property
-    def _usual_length(self) -> int:
-        return int(self.worker.lengths(self.lengths)[0])
-
-    def _faster_features(
-        self, steps: int, has_gradients: bool
-    ) -> Callable[[Tensor], Tensor] | None:
-        if should_compile(self.job, steps, self.device):
-            mode = "reduce-overhead" if self.worker.count == 1 else None
-            return torch.compile(self.network.features, mode=mode, dynamic=False)
-        if has_gradients and self.worker.count == 1 and should_record(self.job, self.device):
-            shape = self._usual_length, self.job.size, self.job.size
-            return recorded_features(self.network, torch.zeros(shape, device=self.device))
-        return None
 
     def train_epoch(self, number: int, before_step: Callable[[], None]) -> Tensor:
         """Do epoch `number`, counted from 1 over all phases, and return this worker's loss."""

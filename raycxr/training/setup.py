@@ -80,9 +80,3 @@ def should_compile(job: TrainingJob, steps: int, device: torch.device) -> bool:
     if job.training.compile != "auto":
         return job.training.compile
     return device.type == "cuda" and steps >= STEPS_THAT_REPAY_COMPILING
-
-
-def should_record(job: TrainingJob, device: torch.device) -> bool:
-    """A CUDA graph fixes every branch, so it is for the trunks that are known to have none."""
-    is_branchless = job.model.prefix in ("", "hf-hub")
-    return device.type == "cuda" and job.training.compile == "auto" and is_branchless

@@ -39,12 +39,10 @@ def test_batches_reach_the_device_whole_and_in_order():
     assert torch.stack(means).tolist() == list(range(30))
 
 
-@pytest.mark.parametrize("compile", [True, "auto"], ids=["torch.compile", "CUDA graphs"])
-def test_faster_training_follows_the_eager_one(compile):
+def test_compiled_training_follows_the_eager_one():
     settings = {"head_epochs": 1, "epochs": 2, "average_weights": 0.5}
     eager, compiled = (
-        toys.trained(toys.job(TWO_PHASES, compile=it, **settings), "cuda")
-        for it in (False, compile)
+        toys.trained(toys.job(TWO_PHASES, compile=it, **settings), "cuda") for it in (False, True)
     )
     assert compiled.network.compiled
     losses = [[epoch.train_loss for epoch in it.history] for it in (eager, compiled)]
