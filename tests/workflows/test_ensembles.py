@@ -30,6 +30,10 @@ MIXED = {
     **SMALL,
     "search.trials": 2,
     "search.prune": False,
+    "search.space": {
+        "model.dense_size": [16, 24],
+        "training.learning_rate": {"low": 0.001, "high": 0.01},
+    },
     "ensemble.runners_up": 1,
     "ensemble.members": {"residual": RESIDUAL},
 }
@@ -68,11 +72,10 @@ def test_every_interface_gives_the_weighted_mean(mixed, phantoms):
     assert f"weight {fit.weights['32']:.1%}" in (mixed / "report.html").read_text()
 
 
-def test_the_bundles_recipe_gives_a_further_member_the_settings_that_it_had(mixed):
+def test_the_bundles_recipe_gives_a_further_member_the_model_that_it_had(mixed):
     bundle = Bundle.open(mixed)
     further, _ = Recipe(**bundle.manifest.recipe).further_members()["residual"]
     assert further.model == bundle.model_of(bundle.member("32-residual"))
-    assert further.training == raycxr.load_recipe("demo", SMALL).training
 
 
 @pytest.mark.slow

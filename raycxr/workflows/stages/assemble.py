@@ -66,8 +66,8 @@ def assemble(members: list[PlannedMember], cohort: Cohort, run: Run) -> Bundle:
 
 
 def _recipe_to_keep(best: Recipe, own: Recipe) -> dict[str, Any]:
-    """Further members were trained with the recipe's own values, and not with the search's."""
-    unsearched = {key: own.value(key) for key in own.search.space if "." in key}
+    """Further members have the recipe's own model settings, and not the search's."""
+    unsearched = {key: own.value(key) for key in own.search.space if key.startswith("model.")}
     members = {name: unsearched | it for name, it in own.ensemble.members.items()}
     kept = best.with_values({"ensemble.members": members})
     return kept.model_dump(mode="json", exclude=PRIVATE_KEYS)
