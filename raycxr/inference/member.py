@@ -89,10 +89,14 @@ class LoadedMember:
         if self.pooling == "flatten":
             return (cells * slopes.view(cells.shape)).sum(dim=3).cpu().numpy()
         if self.pooling == "max+grid":  # each region has a pull of its own
-            regions = slopes[:, channels:].view(images, channels, GRID_SIDE, GRID_SIDE)
-            pulls = functional.interpolate(regions, (rows, columns), mode="nearest-exact")
-            pulls = GRID_SIDE**2 * pulls + slopes[:, :channels, None, None]
-            return (maps * pulls).sum(dim=1).cpu().numpy()
+            regions = slopes[:, channels:].view(images, channels, GRID_SIDE**2)
+            pulls = GRID_SIDE**2 * regions + slopes[:, :channels, None]
+            by_region = cells.reshape(images, rows * columns, channels) @ pulls
+            down, across = (
+                ((torch.arange(it) + 0.5) * GRID_SIDE / it).long() for it in (rows, columns)
+            )
+            own = (GRID_SIDE * down[:, None] + across).view(1, -1, 1).expand(images, -1, 1)
+            return by_region.cpu().gather(2, own).view(images, rows, columns).numpy()
         weights = slopes.view(images, -1, channels).sum(dim=1)  # over the kinds of pooling
         weighed = cells.reshape(images, rows * columns, channels) @ weights.unsqueeze(2)
         return weighed.view(images, rows, columns).cpu().numpy()
