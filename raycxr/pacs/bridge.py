@@ -103,6 +103,7 @@ class Bridge:
         if self._stopping.is_set():
             raise _TryAgainError("The service is stopping.")
         data = file.read_bytes()
+        outcome: Outcome | Unable
         try:
             check_file_size(len(data))
         except ImageError as error:
