@@ -54,7 +54,7 @@ def send_at_once(connection: socket.socket) -> None:
 
 
 def _read_in_large_pieces(event: evt.Event) -> None:
-    """pynetdicom reads 4 kB at a time, which costs a large image more than all else here."""
+    """pynetdicom reads 4 kB at a time, which is thousands of calls for one image."""
     transport: Any = event.assoc.dul.socket
     connection = transport.socket
 

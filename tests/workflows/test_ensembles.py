@@ -70,6 +70,7 @@ def test_every_interface_gives_the_weighted_mean(mixed, phantoms):
     module = raycxr.load(mixed).to_torch()(torch.tensor(pixels)).detach()
     np.testing.assert_allclose(module[:, 0], table["Pneumothorax"], atol=1e-4)
     assert f"weight {fit.weights['32']:.1%}" in (mixed / "report.html").read_text()
+    assert "are averaged with unequal weights, run" in (mixed / "model_card.md").read_text()
 
 
 def test_the_bundles_recipe_gives_a_further_member_the_model_that_it_had(mixed):
