@@ -31,6 +31,7 @@ _READERS: dict[str, type[ImageFile.ImageFile]] = {
 _PNG_CHUNKS_AT, _PNG_BIT_DEPTH_AT = 8, 24
 # These may turn or mask the stored pixels. Text can hold an orientation too.
 _ALTERING_CHUNKS = {b"eXIf", b"tEXt", b"zTXt", b"iTXt", b"tRNS", b"acTL"}
+_PLAIN_PNG_MODES = {"L": "mono", "RGB": "rgb", "RGBA": "rgba"}  # as Pillow and kornia name them
 _WHITE_IS_ZERO = 0
 
 
@@ -41,9 +42,11 @@ def decode_raster(data: bytes, format_name: str) -> np.ndarray:
     if format_name == "PNG":
         # Decoding skips the checksums.
         chunks = PngImagePlugin.ChunkStream(io.BytesIO(data[_PNG_CHUNKS_AT:])).verify()
-        if (image.mode, _bits(image, data)) == ("L", 8) and _ALTERING_CHUNKS.isdisjoint(chunks):
+        mode = _PLAIN_PNG_MODES.get(image.mode)
+        if mode and _bits(image, data) == 8 and _ALTERING_CHUNKS.isdisjoint(chunks):
             # The usual radiograph, which this decodes twice as fast as Pillow or libpng.
-            return kornia_rs.io.decode_image_png_u8(data, image.size[::-1], "mono")[..., 0]
+            levels = kornia_rs.io.decode_image_png_u8(data, image.size[::-1], mode)
+            return levels[..., 0] if image.mode == "L" else _shallow(Image.fromarray(levels))
     if format_name == "JPEG":
         grey = decode_strictly(data)
         is_upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1

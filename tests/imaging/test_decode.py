@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from raycxr.imaging.decode import MAX_BYTES, ImageError, Tags, decode, read_image
+from raycxr.imaging.grey import stretch
 from raycxr.storage import Location
 from tests.imaging.image_files import FORMS, exif, interlaced_png, picture, saved, with_bits
 
@@ -55,6 +56,24 @@ def test_exif_orientation_matches_another_decoder(orientation, kind):
     data = saved(picture(), kind, exif=exif(orientation))
     expected = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_GRAYSCALE)
     assert largest_difference(decode(data).pixels, expected) <= 1
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+def test_a_colour_png_gives_the_same_levels_with_and_without_a_caption(channels):
+    """A text chunk sends the file to the other decoder."""
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (70, 90, channels), np.uint8))
+    caption, files = PngImagePlugin.PngInfo(), [io.BytesIO(), io.BytesIO()]
+    caption.add_text("Title", "chest")
+    image.save(files[0], "PNG")
+    image.save(files[1], "PNG", pnginfo=caption)
+    assert largest_difference(*(decode(it.getvalue()).pixels for it in files)) == 0
+
+
+@given(st.sampled_from(["u2", "i2"]), st.floats(-4e4, 7e4), st.floats(0.5, 7e4))
+def test_a_large_image_is_stretched_as_each_of_its_rows_is(kind, black, width):
+    values = np.random.default_rng(0).integers(0, 2**16, (300, 260), np.uint16).view(kind).T
+    rows = np.stack([stretch(row, black, black + width) for row in values])
+    assert largest_difference(stretch(values, black, black + width), rows) == 0
 
 
 def test_detector_values_in_a_narrow_band_are_stretched():
