@@ -22,6 +22,7 @@ for commands in (training, serving, data, results, dashboard):
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
+    gc.set_threshold(50_000)  # importing torch would start hundreds of collections
     atexit.register(gc.freeze)  # collecting torch's objects would add half a second to the end
     try:
         check_platform()

@@ -8,8 +8,6 @@ from collections.abc import Iterator
 
 import cv2
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from raycxr.imaging.resize import resize
 
@@ -40,6 +38,8 @@ def describe_picture(pixels: np.ndarray) -> np.ndarray:
 
 def group_copies(descriptors: np.ndarray) -> np.ndarray:
     """Number the rows so that copies of one picture, and only they, share a number."""
+    from scipy.sparse import coo_array, csgraph  # slow to import, and no prediction needs it
+
     count = len(descriptors)
     if not count:
         return np.empty(0, int)
@@ -53,7 +53,7 @@ def group_copies(descriptors: np.ndarray) -> np.ndarray:
         if is_copy.any():
             pairs = groups[first[is_copy]], groups[second[is_copy]]
             links = coo_array((np.ones(is_copy.sum()), pairs), shape=(count, count))
-            groups = connected_components(links, directed=False)[1][groups]
+            groups = csgraph.connected_components(links, directed=False)[1][groups]
     return groups
 
 

@@ -132,6 +132,10 @@ class Bundle:
     def ready_to_run(self, trust_code: bool) -> "Bundle":
         """Check the weights, and import the user's own code that builds the trunks, if any."""
         self.verify()
+        return self.with_own_code(trust_code)
+
+    def with_own_code(self, trust_code: bool) -> "Bundle":
+        """The same without the check, for a caller that can wait until each file is read."""
         if not (names := self.own_code()):
             return self
         if not trust_code:

@@ -1,18 +1,28 @@
 """A whole bundle in one process, without Ray."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
+import torch
 
 from raycxr.inference.bundle import Bundle
 from raycxr.inference.combining import Reading
 from raycxr.inference.member import LoadedMember
-from raycxr.runtimes.precision import Precision
+from raycxr.runtimes.precision import QUANTISED, Precision
 
 
 class Predictor:
     def __init__(self, bundle: Bundle, precision: Precision) -> None:
-        self.members = {it.id: LoadedMember(bundle, it.id, precision) for it in bundle.members}
+        ids, load = (
+            [it.id for it in bundle.members],
+            partial(LoadedMember, bundle, precision=precision),
+        )
+        # Other precisions may have to trace a trunk, which only one thread can do at a time.
+        with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+            loaded = threads.map(load, ids) if precision == QUANTISED else map(load, ids)
+            self.members = dict(zip(ids, loaded, strict=True))
 
     def __call__(
         self, pixels: dict[int, np.ndarray], demographics: np.ndarray, explain: Sequence[int] = ()

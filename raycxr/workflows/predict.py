@@ -42,7 +42,7 @@ def predict(
     the files, in place of their DICOM tags. `dicom_out` is a folder for each study's DICOM result
     objects. Ray is used only with `spread` or an `address`.
     """
-    opened, stated = Bundle.open(bundle).ready_to_run(trust_code), stated_tags(age, sex, view)
+    opened, stated = Bundle.open(bundle).with_own_code(trust_code), stated_tags(age, sex, view)
     files = list(dict(gather_images(images)).items())  # each file once
     if dicom_out and not all(isinstance(it, Location) for _, it in files):
         raise InputError("dicom_out needs DICOM files; give their paths, not bytes or arrays.")
