@@ -7,8 +7,6 @@ model:
   standardise: true
   pooling: average
   mirror: true
-  dense_layers: 0
-  dense_size: 256
   dropout: 0.1
 training:
   head_epochs: 1
@@ -26,14 +24,25 @@ training:
   augmentation: {flip: true, rescale: 0.15, crop: 0.08, rotation: 8, intensity: 0.05, contrast: 0.25}
 search:
   trials: 24
+  images: 20000
   space:
     model.pooling: [average, log-sum-exp]
     model.dropped_stages: [0, 1]
     model.finetune_stages: {low: 2, high: 5}
-    model.dense_layers: {low: 0, high: 2}
-    model.dense_size: [128, 256, 512]
     training.learning_rate: {low: 0.00003, high: 0.0005, log: true}
     training.class_weight_scale: {low: 0, high: 1}
+    training.augmentation.rescale: {low: 0.05, high: 0.3}
+    training.augmentation.rotation: {low: 0, high: 15}
 ensemble:
-  runners_up: 2
+  runners_up: 1
   weighting: fitted
+  members:
+    convnext:
+      model.architecture: convnext_tiny.fb_in22k
+      model.dropped_stages: 1
+      model.pooling: log-sum-exp
+    densenet:
+      model.architecture: densenet121.ra_in1k
+      model.dropped_stages: 1
+      model.pooling: log-sum-exp
+      training.learning_rate: 0.0005

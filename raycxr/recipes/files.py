@@ -81,6 +81,8 @@ def load_recipe(recipe: PathInput | Recipe = DEFAULT_RECIPE, overrides: Override
 
 def _put_all(tree: dict[str, Any], pairs: list[tuple[str, Any]]) -> None:
     """Set the keys, and take out what would otherwise overrule them."""
+    if any("split.validation" in _leaves(*pair) for pair in pairs):
+        tree["split"]["folds"] = None  # unless they are set here too
     for key, value in pairs:
         if _is_another_backbone(tree, key, value) and not any(map(_sets_members, pairs)):
             tree["ensemble"]["members"] = {}  # they were chosen to go with the earlier one

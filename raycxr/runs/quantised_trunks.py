@@ -31,8 +31,7 @@ def is_worth_quantising(model: ModelSettings, size: int, capacity: Capacity) -> 
 
 def reduces_features(recipe: Recipe, model: ModelSettings, size: int, capacity: Capacity) -> bool:
     """Say whether cached features are made in the reduced precision that the bundle will try."""
-    is_allowed = recipe.training.precision == "auto" and not recipe.split.folds
-    return is_allowed and is_worth_quantising(model, size, capacity)
+    return recipe.training.precision == "auto" and is_worth_quantising(model, size, capacity)
 
 
 def quantised_trunk(

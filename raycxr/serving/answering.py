@@ -31,7 +31,7 @@ def describe(bundle: Bundle, precision: Precision) -> Model:
         architecture=manifest.model.architecture,
         sizes=bundle.sizes,
         thresholds={name: point.threshold for name, point in fit.points.items()},
-        uses_demographics=manifest.model.demographics,
+        uses_demographics=any(bundle.model_of(it).demographics for it in bundle.members),
         abstains=fit.abstention is not None,
         validated=manifest.validated,
         is_synthetic=any(it.is_synthetic for it in layouts_in(manifest.validated.layout)),

@@ -124,8 +124,10 @@ def on_three_machines(folder, source, settings):
 
 @pytest.mark.timeout(3600)
 def test_no_image_is_lost_and_each_node_fetches_its_sizes_once(real_data, tmp_path):
+    recipe = raycxr.load_recipe()
     try:
-        first_weights(raycxr.load_recipe().model, SIZES[0])  # into the cache, for the head
+        for member in (recipe, *(it for it, _ in recipe.further_members().values())):
+            first_weights(member.model, SIZES[0])  # into the cache, for the head
     except raycxr.InputError:
         pytest.skip("the default recipe's pretrained weights cannot be fetched")
     isolated(on_three_machines, tmp_path, str(real_data / "nih-128"), SHORTER, seconds=3500)

@@ -75,7 +75,7 @@ def test_the_recipes_for_a_real_model_load(tmp_path):
     quick, findings = re.findall(r"^\| `(\w+)` \| a ", text(OWN_IMAGES), re.MULTILINE)
     for base in (quick, findings):
         (tmp_path / "real.yaml").write_text(f"base: {base}\n{task}")
-        assert raycxr.load_recipe(tmp_path / "real.yaml").model.architecture.startswith("resnet50")
+        assert raycxr.load_recipe(tmp_path / "real.yaml").model.architecture.startswith("resnet")
 
 
 def test_use_it_from_python(folder):

@@ -204,6 +204,15 @@ def test_a_wrong_further_member_is_named(members, words):
         load_recipe("demo", [f"ensemble.members={members}"])
 
 
+def test_a_share_for_validation_takes_the_place_of_inherited_folds():
+    for sets, folds in (
+        (["split.test=0.3"], 4),
+        (["split.validation=0.1"], None),
+        (["split.folds=3", "split={validation: 0.1}"], 3),
+    ):
+        assert load_recipe("quick", sets).split.folds == folds
+
+
 def test_another_backbone_stands_alone_unless_members_are_named_with_it():
     recipe = load_recipe("demo", {"ensemble.members": {"a": {"training.seed": 1}}})
     for sets, names in (

@@ -19,6 +19,7 @@ from raycxr.data.phantoms import write_phantoms
 from raycxr.data.store import Store
 from raycxr.inference import precision_gate
 from raycxr.inference.bundle import Bundle
+from raycxr.runs.workspace import TrainingRun
 from raycxr.storage import Location
 from tests.toys import largest_difference
 
@@ -256,6 +257,8 @@ def test_folds_calibrate_on_logits_that_no_network_trained_on(finished, source, 
     assert report.metrics["folds"] == 2
     found = report.metrics["findings"]["Pneumothorax"]
     assert found["youden"] > 2 * found["auc"] - 1.3  # the threshold suits the kept network
+
+    assert TrainingRun(tmp_path / "next", None, (), tmp_path, None).recipe.split.folds is None
 
     raycxr.export(finished / "store", tmp_path / "arrays", "demo", sets)
     assert list(np.load(tmp_path / "arrays" / "train_folds.npy")) == list(splits["fold"])
