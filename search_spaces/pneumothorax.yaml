@@ -19,7 +19,7 @@ training:
   weight_decay: 0.05
   schedule: cosine
   class_weight_scale: 0.25
-  box_weight: 0.5
+  box_weight: 1.5
   keep_folds: true
   augmentation: {flip: true, rescale: 0.15, crop: 0.08, rotation: 8, intensity: 0.05, contrast: 0.25}
 search:

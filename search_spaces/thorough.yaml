@@ -21,7 +21,7 @@ training:
   schedule: cosine
   average_weights: 1
   class_weight_scale: 0.25
-  box_weight: 0.5
+  box_weight: 1.5
   augmentation: {flip: true, rescale: 0.15, crop: 0.08, rotation: 8, intensity: 0.05, contrast: 0.25}
 ensemble:
   weighting: fitted

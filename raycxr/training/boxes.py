@@ -12,7 +12,7 @@ from raycxr.sources.columns import IMAGE
 from raycxr.sources.vocabulary import finding_key
 
 MASK_SIDE = 32
-_OUTSIDE = 1e-4  # what a cell outside the boxes counts for, which bounds the loss
+_NOTHING = 1e-4  # of a cell, where there is no box or augmentation has moved it out of the image
 
 
 @dataclass(frozen=True)
@@ -47,15 +47,14 @@ class Boxes:
 
 
 def box_loss(scores: Tensor, masks: Tensor, labels: Tensor) -> Tensor:
-    """Sum -log(the share of a positive's odds that its boxes hold), over those that have boxes.
+    """Sum the cross-entropy between the boxes and the cells' shares of a positive's odds.
 
-    `scores` are the cells' logits, (images, cells, outputs). A box is wider than the finding in
-    it, so any of its cells may hold the odds.
+    `scores` are the cells' logits, (images, cells, outputs). The odds are to fill the boxes,
+    which teaches more than letting any one of their cells hold them.
     """
     side = round(scores.shape[1] ** 0.5)
     covered = functional.adaptive_avg_pool2d(masks.float(), side).flatten(2).mT
-    most = covered.amax(dim=1, keepdim=True)
-    counted = (covered / most.clamp(min=_OUTSIDE)).clamp(min=_OUTSIDE)
-    losses = -(scores.log_softmax(dim=1) + counted.log()).logsumexp(dim=1)
+    wanted = covered / covered.sum(dim=1, keepdim=True).clamp(min=_NOTHING)
+    losses = -(wanted * scores.log_softmax(dim=1)).sum(dim=1)
     shares = masks.amax(dim=(2, 3))  # 0 without a box, and under mixup the image's share
     return (losses * shares * (labels > 0)).sum()

@@ -44,12 +44,12 @@ def test_masks_move_with_their_images():
     assert (moved - expected).abs().mean() < 0.003 < 0.05 < (masks - expected).abs().mean()
 
 
-def test_the_loss_is_minus_the_log_of_the_share_of_odds_in_the_box():
+def test_the_loss_is_the_cross_entropy_over_the_cells_in_the_box():
     scores = torch.tensor([1.0, 2, 3, 4]).log().view(1, 4, 1).repeat(3, 1, 1)
     masks = torch.zeros(3, 1, MASK_SIDE, MASK_SIDE)
     masks[:2, :, MASK_SIDE // 2 :] = 1
     labels = torch.tensor([[1.0], [float("nan")], [1.0]])  # the last has no box
-    assert float(box_loss(scores, masks, labels)) == pytest.approx(-np.log(0.7), abs=1e-3)
+    assert float(box_loss(scores, masks, labels)) == pytest.approx(-np.log([0.3, 0.4]).mean())
 
 
 def test_boxes_turn_the_heat_from_a_shortcut_to_the_finding():
