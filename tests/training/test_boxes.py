@@ -59,7 +59,7 @@ def test_boxes_turn_the_heat_from_a_shortcut_to_the_finding():
     positives = np.flatnonzero(labels)
     images = rng.integers(60, 120, (count, 32, 32), dtype=np.uint8)
     images[positives, 20:28, 20:28], images[positives, 4:12, 4:12] = 255, 30
-    edges = np.tile([0, 0, 0.5, 0.5], (len(positives), 1))
+    edges = np.tile(np.array([4, 4, 12, 12]) / 32, (len(positives), 1))
     boxes = Boxes(positives[:12], np.zeros(12, int), edges[:12])
     examples = Examples(labels, np.zeros((count, 3), "f4"), partial(MemoryFeed, images), boxes)
 
