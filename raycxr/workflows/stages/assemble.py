@@ -1,5 +1,6 @@
 """From trained members to a bundle, with calibration and thresholds from the validation set."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from raycxr.inference.assembly import TrainedMember, describe_validation, draft_
 from raycxr.inference.bundle import MANIFEST, Bundle, Fit
 from raycxr.inference.calibration import supports_threshold
 from raycxr.inference.combining import Reading, combine
+from raycxr.inference.held_out import HeldOut, held_out_in
 from raycxr.inference.precision_gate import judge
 from raycxr.inference.scoring import Members, Scores, Scoring
 from raycxr.inference.weighting import choose_members
@@ -19,11 +21,12 @@ from raycxr.runs.finished import PRIVATE_KEYS
 from raycxr.runs.initial_weights import defined_model, initial_trunk
 from raycxr.runs.members import PlannedMember
 from raycxr.runs.precisions import precisions_to_try
-from raycxr.runs.quantised_trunks import with_quantised_trunks
+from raycxr.runs.quantised_trunks import reduces_features, with_quantised_trunks
 from raycxr.runs.workspace import Run, Workspace
-from raycxr.runtimes.precision import FULL_PRECISION, Precision
+from raycxr.runtimes.precision import FULL_PRECISION, QUANTISED, Precision, trunk_part
 from raycxr.sources.columns import PATIENT, VALIDATION
 from raycxr.storage import DamagedFileError
+from raycxr.training.job import can_cache_features
 
 JUDGED_WITH_FOLDS = 256  # images, for the gate and the out-of-distribution check
 
@@ -42,11 +45,10 @@ def assemble(members: list[PlannedMember], cohort: Cohort, run: Run) -> Bundle:
     trained = [network for own in networks.values() for network in own]
     draft = draft_bundle(run.folder.bundle, trained, cohort.outputs, best.pca_components)
     scored = _score(draft, FULL_PRECISION, cohort, run)
-    out_of_fold: Members = {}
-    if cohort.folds is not None:
-        held_out = {it.id: expit(it.folder.held_out_logits()) for it in members}
-        out_of_fold = {it.id: held_out[name] for name, own in networks.items() for it in own}
-    weights = _member_weights(members, out_of_fold or scored.members, cohort)
+    has_folds = cohort.folds is not None
+    held_out = {it.id: it.folder.held_out_logits() for it in members if has_folds}
+    unseen = {name: expit(it) for name, it in held_out.items()} or scored.members
+    weights = _member_weights(members, unseen, cohort)
     # The networks of a member's folds share its weight.
     weights = {
         it.id: share / len(networks[name])
@@ -59,6 +61,12 @@ def assemble(members: list[PlannedMember], cohort: Cohort, run: Run) -> Bundle:
         fit = fit.model_copy(update={"weights": weights})
     started_from = Bundle.open(best.start_from).id if best.start_from else None
     draft = draft.with_changes(recipe=recipe, started_from=started_from, fits={FULL_PRECISION: fit})
+    out_of_fold = {
+        network.id: HeldOut(held_out[it.id], _trained_in(it, draft, run))
+        for it in members
+        for network in networks[it.id]
+        if has_folds and network.id in weights
+    }
     bundle = calibrated(draft, cohort, run, out_of_fold, scored)
     bundle.publish()
     run.folder.note(optional_members=optional)
@@ -78,6 +86,17 @@ def _networks_of(member: PlannedMember) -> list[TrainedMember]:
     files |= {f"{member.id}-{it.name.partition('.')[0]}": it for it in member.folder.fold_weights()}
     model, first = defined_model(member.recipe), initial_trunk(member.recipe, member.size)
     return [TrainedMember(name, member.size, model, file, first) for name, file in files.items()]
+
+
+def _trained_in(member: PlannedMember, draft: Bundle, run: Run) -> Precision:
+    """Only int8 features differ from full precision by enough to move a threshold."""
+    recipe, model = member.recipe, draft.model_of(draft.member(member.id))
+    is_quantised = (
+        trunk_part(QUANTISED) in draft.member(member.id).files
+        and can_cache_features(model, recipe.training)
+        and reduces_features(recipe, model, member.size, run.capacity())
+    )
+    return QUANTISED if is_quantised else FULL_PRECISION
 
 
 def _member_weights(
@@ -122,7 +141,7 @@ def calibrated(
     bundle: Bundle,
     cohort: Cohort,
     workspace: Workspace,
-    out_of_fold: Members | None = None,
+    out_of_fold: dict[str, HeldOut] | None = None,
     scored: Scores | None = None,
 ) -> Bundle:
     """Fit calibration, thresholds and the out-of-distribution check on the validation set.
@@ -136,12 +155,18 @@ def calibrated(
     too_few = [name for name in labels if not supports_threshold(labels[name].to_numpy())]
     not_refitted = too_few if bundle.manifest.validated.images else []
 
-    def fit_in(precision: Precision, scored: Scores | None = None) -> tuple[Fit, np.ndarray]:
+    @cache
+    def scores_in(precision: Precision) -> Scores:
+        known = scored if precision == FULL_PRECISION else None
+        return known or _score(bundle, precision, cohort, workspace)
+
+    def fit_in(precision: Precision) -> tuple[Fit, np.ndarray]:
         """Return the fit for one precision, and the ensemble's probabilities under it."""
-        own, check = scored or _score(bundle, precision, cohort, workspace)
+        own, check = scores_in(precision)
+        unseen = held_out_in(precision, out_of_fold or {}, lambda it: scores_in(it).members) or own
         fit = fit_on(
             labels,
-            {it.id: (out_of_fold or own)[it.id] for it in bundle.members},
+            {it.id: unseen[it.id] for it in bundle.members},
             settings,
             check,
             rows[PATIENT].to_numpy(),
@@ -153,7 +178,7 @@ def calibrated(
         }
         return fit, combine(readings, fit).ensemble
 
-    fit, probabilities = fit_in(FULL_PRECISION, scored)
+    fit, probabilities = fit_in(FULL_PRECISION)
     fits: dict[Precision, Fit] = {FULL_PRECISION: fit}
     gate = None
     chosen: Precision = FULL_PRECISION
