@@ -21,7 +21,7 @@ applications:
       bundle: /models/current # a bundle or a run that every node can read, or s3://...
       member_gpus: 0
     # Each deployment scales on its own: gateway, decoder, and member-1 (the smallest images),
-    # member-2 and member-3. The limits default to what the cluster holds. To set one:
+    # member-2 and so on, up to six. The limits default to what the cluster holds. To set one:
     # deployments:
     #   - name: member-3
     #     autoscaling_config: {min_replicas: 2, max_replicas: 8, target_ongoing_requests: 2}

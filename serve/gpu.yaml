@@ -19,7 +19,7 @@ applications:
     import_path: raycxr.serving.graph:build
     args:
       bundle: /models/current # a bundle or a run that every node can read, or s3://...
-      member_gpus: 0.16 # three members and, during an update, their replacements share one GPU
+      member_gpus: 0.08 # six members and, during an update, their replacements share one GPU
       batch_size: 16
       queue: 128
     # The limits on replicas follow the node types that the autoscaler may start.

@@ -83,6 +83,7 @@ class Exclusions:
     images_of_seen_patients: int = 0
     kept_split: int = 0  # images that stay in the split that their patient had before
     other_numbering: int = 0  # patient ids that the model has seen, but for other people
+    restarts_heads: bool = False  # so that those patients can validate in folds
 
     def left_out(self) -> dict[str, int]:
         return {

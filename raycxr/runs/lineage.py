@@ -39,6 +39,7 @@ class Lineage:
     # The `splits.parquet` of each run, the latest first. An empty one stands for a model that came
     # as a bundle without its run, so that its patients are unknown.
     cohorts: list[pd.DataFrame]
+    only_heads_learned: bool = False  # from the first of these, so that new heads have met nobody
 
     @classmethod
     def of(cls, bundle: Bundle) -> Lineage:
@@ -53,7 +54,15 @@ class Lineage:
         inherited = [(folder / name).read_frame() for name in folder.files()]
         if recipe and recipe.start_from and not inherited:  # as format 1 says "unknown"
             inherited = [unknown]
-        return cls([_own_cohort(run), *inherited])
+        is_frozen = all(bundle.model_of(it).is_frozen for it in bundle.members)
+        is_first = not inherited or run.facts().get("exclusions", {}).get("restarts_heads", False)
+        return cls([_own_cohort(run), *inherited], is_frozen and is_first)
+
+    def can_start_again_on(self, earlier: pd.Series) -> bool:
+        """Say whether new heads would lose little, given the earlier split of each image here."""
+        if not self.only_heads_learned:
+            return False
+        return bool(2 * (earlier == TRAIN).sum() > (self.cohorts[0][SPLIT] == TRAIN).sum())
 
     def save_in(self, run: RunFolder) -> None:
         (run.root / INHERITED).remove()

@@ -31,7 +31,10 @@ def is_worth_quantising(model: ModelSettings, size: int, capacity: Capacity) -> 
 
 def reduces_features(recipe: Recipe, model: ModelSettings, size: int, capacity: Capacity) -> bool:
     """Say whether cached features are made in the reduced precision that the bundle will try."""
-    return recipe.training.precision == "auto" and is_worth_quantising(model, size, capacity)
+    # With folds, thresholds rest on these features, and only that bundle can undo their shift.
+    is_needed_exact = recipe.split.folds and recipe.ensemble.precision not in ("auto", QUANTISED)
+    is_allowed = recipe.training.precision == "auto" and not is_needed_exact
+    return is_allowed and is_worth_quantising(model, size, capacity)
 
 
 def quantised_trunk(

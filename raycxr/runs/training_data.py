@@ -119,7 +119,8 @@ class TrainingData:
         weights = initial_trunk(recipe, size)
         if (key := start_key(recipe, size)) not in factory.starts:
             trunk = partial(_fetch, ray.put(weights.safetensors)) if weights else None
-            head = initial_head(recipe, size, self._cohort.outputs)
+            restarts = self._cohort.exclusions and self._cohort.exclusions.restarts_heads
+            head = None if restarts else initial_head(recipe, size, self._cohort.outputs)
             factory.starts[key] = _Start(defined_model(recipe), trunk, head)
         factory.losses[recipe.training.loss] = own_loss(recipe.training.loss)
         if (key := _inputs_key(recipe, size)) not in factory.inputs:

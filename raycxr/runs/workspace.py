@@ -114,9 +114,7 @@ class TrainingRun(Run):
         given = recipe or RunFolder(Location.of(out)).saved_recipe()
         if start_from:
             bundle = Bundle.open(start_from)
-            # Folds would leave out the patients whom the bundle was trained on.
-            own = given or recipe_in(bundle).with_values({"split.folds": None})
-            resolved = load_recipe(own, overrides)
+            resolved = load_recipe(given or recipe_in(bundle), overrides)
             resolved = resolved.with_values({"start_from": bundle.address})
             if not given and not trust_code and (names := resolved.own_code()):
                 raise untrusted_code(names[0])

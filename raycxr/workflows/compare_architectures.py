@@ -84,6 +84,6 @@ def _with_architecture(base: Recipe, name: str) -> Recipe:
     changes["ensemble.members"] = {}  # they would blur the comparison
     if name == PLAIN_CNN and not base.model.is_plain:
         changes |= {"model.finetune_stages": "all", "model.conv_layers": 5}
-        changes |= {"model.dropped_stages": 0}
+        changes |= {"model.dropped_stages": 0, "search.prune": True}
         changes |= {"training.learning_rate": 1e-3} | (PLAIN_CNN_SPACE if base.search.is_on else {})
     return load_recipe(base, changes)

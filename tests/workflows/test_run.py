@@ -19,7 +19,7 @@ from raycxr.data.phantoms import write_phantoms
 from raycxr.data.store import Store
 from raycxr.inference import precision_gate
 from raycxr.inference.bundle import Bundle
-from raycxr.runs.workspace import TrainingRun
+from raycxr.runs.lineage import Lineage
 from raycxr.storage import Location
 from tests.toys import largest_difference
 
@@ -258,10 +258,24 @@ def test_folds_calibrate_on_logits_that_no_network_trained_on(finished, source, 
     found = report.metrics["findings"]["Pneumothorax"]
     assert found["youden"] > 2 * found["auc"] - 1.3  # the threshold suits the kept network
 
-    assert TrainingRun(tmp_path / "next", None, (), tmp_path, None).recipe.split.folds is None
-
     raycxr.export(finished / "store", tmp_path / "arrays", "demo", sets)
     assert list(np.load(tmp_path / "arrays" / "train_folds.npy")) == list(splits["fold"])
+
+
+def test_folded_heads_start_again_on_data_that_holds_their_own(finished, tmp_path):
+    frozen = {"model.architecture": "test_resnet", "model.weights": "random"}
+    frozen |= {"model.finetune_stages": 0, "split.folds": 2, "training.epochs": 2}
+    frozen["training.augmentation"] = {"flip": False, "rescale": 0, "crop": 0, "intensity": 0}
+    runs = first, second = tmp_path / "first", tmp_path / "second"
+    raycxr.run(finished / "store", first, "demo", {**ALONE, **frozen})
+    report = raycxr.run(finished / "store", second, start_from=first)
+    assert report.metrics["exclusions"]["restarts_heads"]
+    pd.testing.assert_frame_equal(*(pd.read_parquet(it / "splits.parquet") for it in runs))
+    # An inherited head would have seen the held-out images, and would score them otherwise.
+    logits = (np.load(next(it.glob("members/*/32px/out-of-fold.npy"))) for it in runs)
+    np.testing.assert_allclose(*logits, atol=1e-4)
+    assert Lineage.of(Bundle.open(second)).only_heads_learned
+    assert not Lineage.of(Bundle.open(finished)).only_heads_learned
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ from raycxr.errors import InputError
 from raycxr.evaluation.calls import stated_prevalences
 from raycxr.evaluation.inputs import Exclusions
 from raycxr.inference.bundle import Bundle
+from raycxr.progress import say
 from raycxr.recipes.recipe import Recipe
 from raycxr.runs.cohort import FOLD, SPLIT, Cohort, described_rows, pictures_of
 from raycxr.runs.lineage import Lineage, Overlap, find_overlap, was_seen
@@ -63,9 +64,13 @@ def draw_cohort(
         overlap = _overlap(store, recipe, lineage)
         earlier = overlap.patient if recipe.split.by == "patient" else overlap.image
         # With folds every training patient validates too, which those trained on before cannot.
-        is_excluded = (earlier == TRAIN) & bool(recipe.split.folds)
+        restarts = bool(recipe.split.folds) and lineage.can_start_again_on(earlier)
+        is_excluded = (earlier == TRAIN) & bool(recipe.split.folds and not restarts)
         exclusions = _exclusions(overlap, is_excluded, lineage)
-        exclusions = replace(exclusions, kept_split=int(earlier[~is_excluded].count()))
+        kept = int(earlier[~is_excluded].count())
+        exclusions = replace(exclusions, kept_split=kept, restarts_heads=restarts)
+        if restarts:
+            say("This data holds the starting model's own, so its heads are trained again on all.")
         rows = rows.assign(**{splits.EARLIER_SPLIT: earlier})[~is_excluded]
     drawn = splits.split(rows, recipe.split).reindex(store.index.index)
     cohort = Cohort(store, drawn, outputs, recipe.negatives, exclusions=exclusions)
