@@ -150,7 +150,7 @@ def whole_job_and_service(folder, phantoms):
         "32",
     }
     assert running_gpus() == 1
-    wait_until(lambda: ray.available_resources().get("GPU") == pytest.approx(1 - 3 * 0.16))
+    wait_until(lambda: ray.available_resources().get("GPU") == pytest.approx(1 - 3 * 0.08))
 
 
 def test_a_job_with_default_resources_starts_a_gpu_worker(tmp_path, phantoms):
