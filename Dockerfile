@@ -1,6 +1,6 @@
 # One image for head and workers, with or without GPUs: torch's wheel brings CUDA with it.
 # A node with a GPU needs NVIDIA driver 580 or later, for the CUDA 13 of the pinned torch.
-FROM rayproject/ray:2.61.0-py311
+FROM rayproject/ray:2.61.0-py314
 
 # torch.compile builds its GPU kernels' launchers with a C compiler, which this base lacks.
 RUN sudo apt-get update && sudo apt-get install -y --no-install-recommends gcc libc6-dev \

@@ -4,8 +4,6 @@ A label is 1, 0 or NaN (unknown), and unknown ones are masked. A figure that can
 None. The formulas work on a `Tally`, so the same lines give a figure and all its resamples.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -95,7 +95,7 @@ def _worker_types(text: str) -> list[dict[str, Any]]:
             }
             for kind in json.loads(text)
         ]
-    except (ValueError, TypeError, KeyError, AttributeError):
+    except ValueError, TypeError, KeyError, AttributeError:
         raise InputError(
             f"{WORKER_TYPES_VARIABLE} on the head cannot be read; write it as "
             '[{"resources": {"CPU": 6, "GPU": 1}, "max_workers": 6}].'

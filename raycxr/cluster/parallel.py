@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import cv2
 import numpy as np
@@ -18,8 +18,6 @@ from raycxr.cluster.resources import Placement
 from raycxr.cluster.waiting import explaining_waits
 from raycxr.errors import InputError
 from raycxr.progress import counting
-
-Result = TypeVar("Result")
 
 
 def quiet_data_context() -> DataContext:
@@ -69,7 +67,7 @@ def map_pieces(work: Callable[[int], pa.Table], count: int, name: str) -> Datase
     return _map(lambda number: iter([work(number)]), count, name, at_once)
 
 
-def map_on_workers(
+def map_on_workers[Result](
     make: Callable[[], Callable[[Any], Result]],
     work: Sequence[Sized],
     title: str,

@@ -26,7 +26,7 @@ _CLEANER_MODULE = "ray.train.v2._internal.callbacks.placement_group_callback"
 def _private(module: str, name: str) -> Any:
     try:
         return getattr(import_module(module), name)
-    except (ImportError, AttributeError):
+    except ImportError, AttributeError:
         raise _other_ray(f"{module}.{name}") from None
 
 

@@ -81,7 +81,7 @@ class Capacity:
             return f"{running}, whose autoscaler may add {_described(startable)}"
         return running
 
-    def without_new_gpu_nodes(self) -> "Capacity":
+    def without_new_gpu_nodes(self) -> Capacity:
         """Return the nodes for CPU work, which is no reason to start a machine with a GPU."""
         nodes = tuple(node for node in self.nodes if node.is_running or not node.gpus)
         return replace(self, nodes=nodes)

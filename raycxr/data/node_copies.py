@@ -48,7 +48,7 @@ def _open(pixels: Pixels) -> np.ndarray | None:
     """Return the copy's images, mapped into memory, or None unless the node has a whole one."""
     try:
         return np.asarray(np.memmap(_file(pixels), np.uint8, "r", shape=_shape(pixels)))
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return None
 
 

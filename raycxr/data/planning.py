@@ -74,7 +74,7 @@ class Stock:
     outcomes: dict[ShardName, list[Outcome]]
 
     @classmethod
-    def of(cls, folder: Location, encoding: Encoding) -> "Stock":
+    def of(cls, folder: Location, encoding: Encoding) -> Stock:
         def read(name: ShardName) -> list[Outcome]:
             with suppress(DamagedFileError):
                 return read_outcomes(shard_at(folder, *name), encoding)

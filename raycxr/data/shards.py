@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +15,6 @@ from raycxr.imaging.copies import DESCRIPTOR_BYTES
 from raycxr.imaging.decode import PIXEL_RULE, Tags
 from raycxr.sources.columns import IMAGE
 from raycxr.storage import DamagedFileError, Location, StorageError
-
-Result = TypeVar("Result")
 
 GROUP_ROWS = 64
 SHARD_ROWS = 4 * GROUP_ROWS  # at most, on average
@@ -136,7 +134,7 @@ def _stated(fields: list[tuple[str, Any]]) -> dict[str, Any]:
     return {name: value for name, value in fields if value not in (None, "", {})}
 
 
-def read_shard(shard: Location, reader: Callable[[parquet.ParquetFile], Result]) -> Result:
+def read_shard[Result](shard: Location, reader: Callable[[parquet.ParquetFile], Result]) -> Result:
     try:
         return shard.read(lambda stream: reader(parquet.ParquetFile(stream)))
     except FileNotFoundError as error:

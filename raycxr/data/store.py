@@ -88,7 +88,7 @@ class Store:
             raise DamagedFileError.of(file, _MEND) from error
 
     @classmethod
-    def if_finished(cls, folder: Location) -> "Store | None":
+    def if_finished(cls, folder: Location) -> Store | None:
         """Return the store in `folder`, unless its manifest or index is missing or damaged."""
         with suppress(DamagedFileError):
             store = cls(folder)

@@ -36,7 +36,7 @@ def begin(folder: Location) -> None:
     folder.remove_partial_files()
     try:
         (folder / PLAN).read_json()
-    except (FileNotFoundError, DamagedFileError):
+    except FileNotFoundError, DamagedFileError:
         (folder / PLAN).write_json({"format_version": STORE_FORMAT})
 
 

@@ -67,7 +67,7 @@ def windows_of(pixels: Pixels, images: pd.Series) -> list[Window]:
         rows = range(starts[numbers[0]], starts[numbers[-1] + 1])
         try:
             dataset = _read_parquet(pixels, numbers)
-        except (ray.exceptions.RayError, OSError, ValueError):
+        except ray.exceptions.RayError, OSError, ValueError:
             pixels.read(starts[numbers])  # names a shard that is damaged
             dataset = _read_parquet(pixels, numbers)
         windows.append(Window(pixels, rows, pd.Index(images[rows.start : rows.stop]), dataset))

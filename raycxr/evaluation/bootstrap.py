@@ -4,8 +4,6 @@ A resample is only a count for each patient. So scores are sorted once, and one 
 tallies every resample. All figures share the same resamples, which makes differences paired.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 

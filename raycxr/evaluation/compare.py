@@ -45,7 +45,7 @@ class Comparison:
         parts += [*self._warnings(), *([f"Page: {self.page}"] if self.page else [])]
         return "\n\n".join(parts)
 
-    def write(self, out: Location) -> "Comparison":
+    def write(self, out: Location) -> Comparison:
         """Write the page, and the paired differences as CSV."""
         runs = self._metrics()
         about = {

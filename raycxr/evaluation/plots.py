@@ -5,7 +5,7 @@ import io
 import warnings
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -35,7 +35,6 @@ _STYLE: Any = {
     "legend.frameon": False,
     "text.parse_math": False,
 }
-_Arguments = ParamSpec("_Arguments")
 
 
 def data_url(content: bytes, kind: str) -> str:
@@ -46,9 +45,9 @@ def svg_of(url: str) -> str:
     return base64.b64decode(url.partition(",")[2]).decode()
 
 
-def _plot(draw: Callable[_Arguments, Figure]) -> Callable[_Arguments, str]:
+def _plot[**Arguments](draw: Callable[Arguments, Figure]) -> Callable[Arguments, str]:
     @wraps(draw)
-    def drawn(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> str:
+    def drawn(*args: Arguments.args, **kwargs: Arguments.kwargs) -> str:
         svg = io.BytesIO()
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser has its own

@@ -1,7 +1,5 @@
 """The predictions file: `image`, a column of probabilities for each finding, then any others."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Write a report's files, and read them back."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from dataclasses import dataclass
@@ -115,7 +113,7 @@ def probability_column(output: str) -> str:
 def _saved_metrics(out: Location) -> Json:
     try:
         metrics = (out / METRICS).read_json()
-    except (FileNotFoundError, DamagedFileError):
+    except FileNotFoundError, DamagedFileError:
         return {}
     return metrics if isinstance(metrics, dict) else {}
 

@@ -41,7 +41,7 @@ def decode(data: bytes) -> Radiograph:
         raise ImageError("damaged", "The file is empty; copy or export it again.")
     try:
         radiograph = _decode_by_content(data)
-    except (ImageError, ImportError):
+    except ImageError, ImportError:
         raise
     except Exception:
         # Parsers raise almost anything on bad bytes, and their messages may quote a tag's value.

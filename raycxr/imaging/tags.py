@@ -41,7 +41,7 @@ class Tags:
     study: str | None = field(default=None, repr=False)  # StudyInstanceUID
     accession: str | None = field(default=None, repr=False)  # AccessionNumber
 
-    def without_ids(self) -> "Tags":
+    def without_ids(self) -> Tags:
         return replace(self, patient=None, study=None, accession=None)
 
 

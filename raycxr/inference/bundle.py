@@ -93,7 +93,7 @@ class Bundle:
     on_hub: tuple[str, str] | None = None  # its repository and commit; `folder` is then a cache
 
     @classmethod
-    def open(cls, where: PathInput) -> "Bundle":
+    def open(cls, where: PathInput) -> Bundle:
         """Open a bundle, a run's bundle, or `hf://OWNER/NAME`. No code that it names is run."""
         if str(where).startswith(HUB):
             return cls._from_hub(str(where))
@@ -109,11 +109,11 @@ class Bundle:
             if content.pop("checksum") != fingerprint(content):
                 raise damaged
             return cls(folder, Manifest(**content))
-        except (DamagedFileError, ValueError, TypeError, KeyError, ValidationError):
+        except DamagedFileError, ValueError, TypeError, KeyError, ValidationError:
             raise damaged from None
 
     @classmethod
-    def _from_hub(cls, address: str) -> "Bundle":
+    def _from_hub(cls, address: str) -> Bundle:
         repository, _, revision = address.removeprefix(HUB).rstrip("/").partition("@")
         if not (file := hub_file(repository, MANIFEST, revision or None)):
             raise InputError(f"{address} has no {MANIFEST}, so it is no bundle of raycxr.")
@@ -129,12 +129,12 @@ class Bundle:
         models = [self.manifest.model, *map(self.model_of, self.members)]
         return {model.architecture for model in models if model.is_own_code}
 
-    def ready_to_run(self, trust_code: bool) -> "Bundle":
+    def ready_to_run(self, trust_code: bool) -> Bundle:
         """Check the weights, and import the user's own code that builds the trunks, if any."""
         self.verify()
         return self.with_own_code(trust_code)
 
-    def with_own_code(self, trust_code: bool) -> "Bundle":
+    def with_own_code(self, trust_code: bool) -> Bundle:
         """The same without the check, for a caller that can wait until each file is read."""
         if not (names := self.own_code()):
             return self
@@ -183,16 +183,16 @@ class Bundle:
         for name in self.manifest.checksums:
             self.read(name)
 
-    def with_only(self, ids: Collection[str]) -> "Bundle":
+    def with_only(self, ids: Collection[str]) -> Bundle:
         members = [it for it in self.members if it.id in ids]
         files = {name for member in members for name in member.files.values()}
         checksums = {name: it for name, it in self.manifest.checksums.items() if name in files}
         return self.with_changes(members=members, checksums=checksums)
 
-    def with_changes(self, **changes: Any) -> "Bundle":
+    def with_changes(self, **changes: Any) -> Bundle:
         return replace(self, manifest=self.manifest.model_copy(update=changes))
 
-    def copied_to(self, folder: Location) -> "Bundle":
+    def copied_to(self, folder: Location) -> Bundle:
         """Copy the weights. The copy is no bundle until it is published."""
         for name in self.manifest.checksums:
             (folder / name).write_bytes(self.read(name))

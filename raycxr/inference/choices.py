@@ -1,7 +1,6 @@
 """What a caller of `predict` or the server may state: the precision, and facts of the patient."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 
@@ -10,8 +9,6 @@ from raycxr.imaging.tags import Tags, parse_age, parse_sex, parse_view
 from raycxr.inference.bundle import Bundle
 from raycxr.models.demographics import encode_demographics
 from raycxr.runtimes.precision import FULL_PRECISION, Precision
-
-Value = TypeVar("Value")
 
 
 def precision_asked(bundle: Bundle, asked: str | None) -> Precision | None:
@@ -26,7 +23,9 @@ def precision_asked(bundle: Bundle, asked: str | None) -> Precision | None:
 def stated_tags(age: float | str | None, sex: str | None, view: str | None) -> Tags:
     """Read the fields as a label table's are read. The messages never repeat a value."""
 
-    def parsed(value: object, parse: Callable[[str], Value | None], mend: str) -> Value | None:
+    def parsed[Value](
+        value: object, parse: Callable[[str], Value | None], mend: str
+    ) -> Value | None:
         if value is None or value == "":
             return None
         if (result := parse(str(value))) is None:

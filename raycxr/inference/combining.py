@@ -29,7 +29,7 @@ class Reading:
     evidence: dict[int, np.ndarray]  # (images, rows, columns), for the outputs asked about
     novelty: np.ndarray | None = None  # of each image, from the member that checks them
 
-    def of_image(self, image: int) -> "Reading":
+    def of_image(self, image: int) -> Reading:
         one = slice(image, image + 1)
         evidence = {output: cells[one] for output, cells in self.evidence.items()}
         novelty = None if self.novelty is None else self.novelty[one]

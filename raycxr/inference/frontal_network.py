@@ -44,7 +44,7 @@ class FrontalNetwork(nn.Module):
         return self.layers[:-2](torch.cat([images, images.flip(3)], dim=1))
 
     @classmethod
-    def of(cls, weights: bytes) -> "FrontalNetwork":
+    def of(cls, weights: bytes) -> FrontalNetwork:
         with torch.device("meta"):  # drawing initial weights would move the global random state
             network = cls()
         network.load_state_dict(load(weights), assign=True)

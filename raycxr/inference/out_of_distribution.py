@@ -39,7 +39,7 @@ class Appearance(Settings):
     deciles: list[float] = []  # noqa: RUF012 - the nine inner ones, of their own novelty
 
     @classmethod
-    def of(cls, features: np.ndarray) -> "Appearance":
+    def of(cls, features: np.ndarray) -> Appearance:
         spread = features.std(axis=0, dtype=float) + _SMALLEST_SPREAD
         mean = features.mean(axis=0, dtype=float)
         usual = cls(mean=mean.round(5).tolist(), spread=spread.round(5).tolist())

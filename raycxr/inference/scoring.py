@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,6 @@ from raycxr.runtimes.precision import Precision
 
 PIECE_ROWS = 32
 Members = dict[str, np.ndarray]
-Result = TypeVar("Result")
 
 
 class Scores(NamedTuple):
@@ -78,7 +77,7 @@ class Scoring:
         sides = self.store.original_sides()
         return None if sides is None else sides[self.rows.index]
 
-    def _map(self, read: Callable[[Predictor, Piece], Result], title: str) -> list[Result]:
+    def _map[Result](self, read: Callable[[Predictor, Piece], Result], title: str) -> list[Result]:
         bundle, precision = self.bundle, self.precision
         components, sides = bundle.manifest.pca_components, self._shorter_sides()
         readers = {it: nearest_reader(self.store.pixels(it, components)) for it in bundle.sizes}

@@ -18,4 +18,4 @@ def encode_demographics(age: float | None, sex: str | None, view: str | None) ->
 
 
 def demographics_of(rows: pd.DataFrame) -> np.ndarray:
-    return np.stack(list(map(encode_demographics, rows[AGE], rows[SEX], rows[VIEW])))
+    return np.stack(list(map(encode_demographics, rows[AGE], rows[SEX], rows[VIEW], strict=True)))

@@ -25,7 +25,7 @@ class OwnFunction:
     pickled: bytes = field(repr=False, compare=False)  # it is sent to workers, and never stored
 
     @classmethod
-    def imported(cls, name: str) -> "OwnFunction":
+    def imported(cls, name: str) -> OwnFunction:
         module_name, _, function_name = name.removeprefix(PREFIX).partition(":")
         sys.path.append(here := str(Path.cwd()))  # which the `raycxr` command lacks
         try:

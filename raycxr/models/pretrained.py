@@ -21,7 +21,7 @@ class TrunkWeights:
     licence: str | None
 
     @classmethod
-    def of(cls, trunk: Trunk, licence: str | None) -> "TrunkWeights":
+    def of(cls, trunk: Trunk, licence: str | None) -> TrunkWeights:
         data = to_safetensors(trunk.state_dict())
         return cls(data, hashlib.sha256(data).hexdigest(), licence)
 

@@ -70,7 +70,7 @@ def _read_in_large_pieces(event: evt.Event) -> None:
 class _Server(ThreadedAssociationServer):
     request_queue_size = 64
     daemon_threads = True
-    receiver: "_Receiver"
+    receiver: _Receiver
 
     def service_actions(self) -> None:
         """pynetdicom would force a full garbage collection, which stops every thread."""

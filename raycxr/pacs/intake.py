@@ -28,7 +28,7 @@ class Instance:
     is_image_to_read: bool = False  # not a report or the like, and no result of ours
 
     @classmethod
-    def of(cls, header: Dataset) -> "Instance":
+    def of(cls, header: Dataset) -> Instance:
         keywords = "SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID"
         sop_class, uid, series, study = (str(header.get(it) or "") for it in keywords)
         name = UID(sop_class).name
@@ -70,7 +70,7 @@ class Intake:
                 "is the setting spool_megabytes."
             )
             return instance, OUT_OF_RESOURCES
-        except (OSError, StorageError):
+        except OSError, StorageError:
             self.notice(
                 f"Cannot write to {self.spool.folder}, so images are refused; check its disk."
             )

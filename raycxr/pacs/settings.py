@@ -140,7 +140,7 @@ def _networks(host: str) -> set[ipaddress.IPv4Network | ipaddress.IPv6Network]:
         pass
     try:
         return {ipaddress.ip_network(it[4][0]) for it in socket.getaddrinfo(host, None)}
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise InputError(
             f"The caller's host '{host}' is unknown; give --allow-caller as AETITLE@HOST, HOST or "
             "a network such as 10.1.2.0/24."

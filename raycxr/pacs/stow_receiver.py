@@ -76,7 +76,7 @@ async def _parts(request: Request) -> AsyncIterator[bytes]:
                 raise HTTPException(413, f"An object is over {LARGEST_OBJECT // 2**20} MB.")
             while whole:
                 yield whole.pop(0)
-    except (FormParserError, ClientDisconnect, TimeoutError):
+    except FormParserError, ClientDisconnect, TimeoutError:
         ended.clear()
     if not ended.is_set():
         raise HTTPException(400, "The multipart body is malformed or cut short; send it again.")

@@ -116,7 +116,7 @@ class Recipe(Settings):
         names = [name for it in recipes for name in (it.model.architecture, it.training.loss)]
         return [name for name in dict.fromkeys(names) if name.startswith(PREFIX)]
 
-    def further_members(self) -> dict[str, tuple["Recipe", list[int]]]:
+    def further_members(self) -> dict[str, tuple[Recipe, list[int]]]:
         """Return the recipe and the sizes of each of `ensemble.members`."""
         sizes, further = self.sizes, {}
         middle = [sizes[len(sizes) // 2]]
@@ -141,7 +141,7 @@ class Recipe(Settings):
     def value(self, key: str) -> Any:
         return reduce(getattr, key.split("."), self)
 
-    def with_values(self, values: Mapping[str, Any]) -> "Recipe":
+    def with_values(self, values: Mapping[str, Any]) -> Recipe:
         """Return a copy with these dotted keys set."""
         tree = self.model_dump(mode="json")
         for key, value in values.items():

@@ -1,7 +1,5 @@
 """The images and patients that a model has met, in its own run and in the runs before it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product

@@ -16,7 +16,7 @@ class PlannedMember:
     size: int
     recipe: Recipe  # with this member's own model and training settings
     folder: TrainingFolder
-    grows_from: "PlannedMember | None" = None  # the member whose weights it starts with
+    grows_from: PlannedMember | None = None  # the member whose weights it starts with
 
     def __str__(self) -> str:
         size, _, name = self.id.partition("-")

@@ -69,7 +69,7 @@ class JobFactory:
 
     def job(self, recipe: Recipe, size: int) -> TrainingJob:
         openers = self.inputs[_inputs_key(recipe, size)]
-        sets = list(map(Examples, self.labels, self.demographics, openers))
+        sets = list(map(Examples, self.labels, self.demographics, openers, strict=True))
         start = self.starts[start_key(recipe, size)]
         return TrainingJob(
             start.model.model_copy(update=recipe.model.model_dump()),

@@ -30,7 +30,7 @@ class Layer:
     node: Any
 
     @classmethod
-    def of(cls, node: Any) -> "Layer | None":
+    def of(cls, node: Any) -> Layer | None:
         kind = node.get_type_name()
         if kind not in ("Convolution", "MatMul") or not hasattr(cls(node).constant, "data"):
             return None

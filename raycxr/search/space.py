@@ -43,7 +43,11 @@ def own_point(recipe: Recipe) -> dict[str, Value] | None:
             return isinstance(value, int | float) and dimension.low <= value <= dimension.high
         return value in dimension
 
-    return point if all(map(holds, recipe.search.space.values(), point.values())) else None
+    return (
+        point
+        if all(map(holds, recipe.search.space.values(), point.values(), strict=True))
+        else None
+    )
 
 
 def input_variants(recipe: Recipe) -> list[Recipe]:

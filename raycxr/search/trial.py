@@ -42,7 +42,7 @@ class TrialActor(tune.Trainable):
     def setup(self, config: Result, shared: TrialSetup | None = None) -> None:
         assert shared
         self.shared = shared
-        self.epochs: Generator[Epoch, None, None] | None = None
+        self.epochs: Generator[Epoch] | None = None
         torch.set_num_threads(shared.placement.threads)
         self.reset_config(config)
 
@@ -54,7 +54,7 @@ class TrialActor(tune.Trainable):
         self.epochs = self._train(new_config)
         return True
 
-    def _train(self, config: Result) -> Generator[Epoch, None, None]:
+    def _train(self, config: Result) -> Generator[Epoch]:
         recipe = self.shared.recipe.with_values(config)
         job = replace(
             self.shared.job_for(recipe), is_trial=True, most_examples=recipe.search.images

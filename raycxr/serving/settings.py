@@ -5,7 +5,7 @@ import hmac
 import ipaddress
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import Field, ValidationError
 
@@ -15,7 +15,6 @@ from raycxr.settings import Settings
 
 KEY_VARIABLE = "RAYCXR_API_KEY"
 SHORTEST_KEY = 16
-AnySettings = TypeVar("AnySettings", bound=Settings)
 
 
 class ServiceSettings(Settings):
@@ -53,7 +52,9 @@ def load_settings(values: Mapping[str, Any]) -> ServiceSettings:
     return validated(ServiceSettings, values)
 
 
-def validated(kind: type[AnySettings], values: Mapping[str, Any]) -> AnySettings:
+def validated[AnySettings: Settings](
+    kind: type[AnySettings], values: Mapping[str, Any]
+) -> AnySettings:
     try:
         return kind(**values)
     except ValidationError as error:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TypeAlias
 
 import pandas as pd
 
@@ -49,7 +48,7 @@ __all__ = [
     "read_sources",
 ]
 
-Source: TypeAlias = Location | pd.DataFrame
+type Source = Location | pd.DataFrame
 _MOST_COLUMNS_SHOWN = 40
 
 

@@ -36,7 +36,7 @@ class Listing:
         self._outside: set[str] = set()
 
     @classmethod
-    def of_folder(cls, folder: Location, reading: Reading) -> "Listing":
+    def of_folder(cls, folder: Location, reading: Reading) -> Listing:
         listing = cls(folder, list_files(folder), reading)
         if labels := reading.settings.labels:
             file = Location.of(labels)

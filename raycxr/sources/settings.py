@@ -75,7 +75,7 @@ class SourceSettings(Settings):
         description="With several sources: settings for only one, under its folder's name.",
     )
 
-    def of_source(self, name: str) -> "SourceSettings":
+    def of_source(self, name: str) -> SourceSettings:
         shared = self.model_dump(exclude={"per_source"})
         return SourceSettings(**{**shared, **self.per_source.get(name, {})})
 

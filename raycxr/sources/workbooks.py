@@ -31,7 +31,7 @@ def read_sheets(data: bytes | bytearray, name: str, max_bytes: int) -> dict[str,
             )
             for title in workbook.sheet_names
         }
-    except (CalamineError, zipfile.BadZipFile):
+    except CalamineError, zipfile.BadZipFile:
         raise InputError(
             f"{name} is damaged, has a password, or is no workbook; save it again as .xlsx or CSV."
         ) from None

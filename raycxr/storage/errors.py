@@ -1,7 +1,5 @@
 """What can go wrong with a file: its disk or bucket fails, or its content is damaged."""
 
-from __future__ import annotations
-
 import errno
 import os
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """Paths on a disk or in a bucket, and whole-or-nothing writes."""
 
-from __future__ import annotations
-
 import errno
 import io
 import json
@@ -149,7 +147,7 @@ class Location:
             raise DamagedFileError.of(self, mend)
         try:
             return parser(data)
-        except (MemoryError, ImportError):
+        except MemoryError, ImportError:
             raise
         except Exception as error:  # parsers raise almost anything on bad bytes
             raise DamagedFileError.of(self, mend) from error

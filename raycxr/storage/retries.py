@@ -5,9 +5,6 @@ import random
 import re
 import time
 from collections.abc import Callable
-from typing import TypeVar
-
-Result = TypeVar("Result")
 
 WAIT_SECONDS = (0.1, 0.3, 1.0, 2.0, 4.0, 8.0)
 # What NFS, SMB, Lustre and FUSE mounts report while their server is away.
@@ -39,7 +36,7 @@ def is_transient(error: OSError, is_local: bool) -> bool:
     return not isinstance(error, FileNotFoundError) and not _REFUSAL.search(str(error))
 
 
-def with_retries(attempt: Callable[[], Result], is_local: bool) -> Result:
+def with_retries[Result](attempt: Callable[[], Result], is_local: bool) -> Result:
     """Return what `attempt` returns. Raise its first permanent error, or its last transient one."""
     for seconds in WAIT_SECONDS:
         try:

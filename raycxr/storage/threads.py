@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 REQUESTS_AT_ONCE = 8
 
 
-def in_threads(request: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def in_threads[Item, Result](
+    request: Callable[[Item], Result], items: Iterable[Item]
+) -> Iterator[Result]:
     """Yield the result for each item, in order."""
     with ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
         yield from threads.map(request, items)

@@ -24,7 +24,7 @@ class Boxes:
     edges: np.ndarray  # left, top, right and bottom, as shares of the image
 
     @classmethod
-    def of(cls, table: pd.DataFrame, images: pd.Series, outputs: list[str]) -> "Boxes | None":
+    def of(cls, table: pd.DataFrame, images: pd.Series, outputs: list[str]) -> Boxes | None:
         """Take a store's boxes that are on these images, around one of these findings."""
         examples = pd.Index(images).get_indexer(pd.Index(table[IMAGE]))
         known = {finding_key(name): column for column, name in enumerate(outputs)}

@@ -100,7 +100,7 @@ def resume(folder: TrainingFolder, training: Training) -> None:
 
 def train_into(
     folder: TrainingFolder, training: Training, checkpoint: Callable[[], object] | None = None
-) -> Generator[Epoch, None, None]:
+) -> Generator[Epoch]:
     """Yield every epoch, resuming from the folder's checkpoint. Only the first worker writes.
 
     All workers call `checkpoint` when one is due. By default it is saved in the folder itself.

@@ -71,7 +71,7 @@ def train_distributed(
     folder: TrainingFolder,
     restarts: int = 3,
     stop: Event | None = None,
-) -> Generator[Epoch, None, None]:
+) -> Generator[Epoch]:
     """Train into `folder` and yield its epochs as they end.
 
     Closing the iterator stops the work, and so does setting `stop`, from any thread.

@@ -49,7 +49,7 @@ class TrainingJob:
         """Whether the result is the same as that of the job that is no trial."""
         return self.folds is None and len(self.train.labels) <= (self.most_examples or math.inf)
 
-    def grown_from(self, smaller_member: Callable[[], bytes] | None) -> "TrainingJob":
+    def grown_from(self, smaller_member: Callable[[], bytes] | None) -> TrainingJob:
         return replace(self, training=self.training.when_grown(), smaller_member=smaller_member)
 
 

@@ -28,7 +28,7 @@ class Targets:
     first_logits: Tensor
 
     @classmethod
-    def of(cls, job: TrainingJob, is_shown: np.ndarray, device: torch.device) -> "Targets":
+    def of(cls, job: TrainingJob, is_shown: np.ndarray, device: torch.device) -> Targets:
         settings, labels = job.training, job.train.labels
         copies = np.zeros(len(labels), np.int64)
         copies[is_shown] = oversampling_copies(labels[is_shown], settings.oversample)

@@ -26,7 +26,7 @@ from raycxr.storage import PathInput
 from raycxr.workflows.prediction_table import PredictionJob
 
 
-def load(bundle: PathInput, *, precision: str | None = None, trust_code: bool = False) -> "Model":
+def load(bundle: PathInput, *, precision: str | None = None, trust_code: bool = False) -> Model:
     """Open a bundle, a finished run or `hf://OWNER/NAME`. This starts no Ray."""
     return Model(Bundle.open(bundle).ready_to_run(trust_code), precision)
 

@@ -16,7 +16,7 @@ class Repository:
     name: str  # OWNER/NAME, or a folder
 
     @classmethod
-    def of(cls, settings: ModelSettings) -> "Repository":
+    def of(cls, settings: ModelSettings) -> Repository:
         is_named = settings.weights in ("pretrained", "random")
         name = settings.name if is_named else settings.weights
         folder = Path(name).expanduser()

@@ -77,7 +77,7 @@ class TimmTrunk(Trunk):
             else:
                 features, stages = self.model.forward_intermediates(images, self.read_stages)
                 stages[-1] = self._as_maps(features)
-        except (AssertionError, AttributeError):  # timm's answers to a stage that is not there
+        except AssertionError, AttributeError:  # timm's answers to a stage that is not there
             raise too_few_stages(self.architecture) from None
         return joined_maps(stages)
 

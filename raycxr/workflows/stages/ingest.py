@@ -1,7 +1,6 @@
 """From DATA to a store: open it, lock the output, and decode what is not yet decoded."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import pandas as pd
 
@@ -26,8 +25,8 @@ from raycxr.sources.settings import SourceSettings
 from raycxr.storage import DamagedFileError, Location, PathInput
 
 # A source, a store, a DataFrame of paths and labels, or several of these.
-DataInput: TypeAlias = PathInput | pd.DataFrame | Sequence[PathInput | pd.DataFrame]
-Part: TypeAlias = Location | pd.DataFrame
+type DataInput = PathInput | pd.DataFrame | Sequence[PathInput | pd.DataFrame]
+type Part = Location | pd.DataFrame
 
 
 def ingest(data: DataInput, workspace: Workspace, outputs: Sequence[str] = ()) -> Store:

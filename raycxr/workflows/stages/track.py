@@ -33,7 +33,7 @@ def tracked(run: TrainingRun) -> Iterator[None]:
         try:
             yield
             status = "FINISHED"
-        except (KeyboardInterrupt, SystemExit):
+        except KeyboardInterrupt, SystemExit:
             status = "KILLED"
             raise
         finally:
