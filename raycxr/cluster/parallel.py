@@ -82,7 +82,7 @@ def map_on_workers[Result](
     def do_share(share: int) -> Iterator[pa.Table]:
         check_assigned_gpu()
         do = make()
-        for number in shares[share]:
+        for number in shares[share].tolist():
             result = pa.array([cloudpickle.dumps(do(work[number]))], pa.large_binary())
             yield pa.table({"number": [number], "result": result})
 

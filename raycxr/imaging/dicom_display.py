@@ -85,7 +85,8 @@ def _shows_the_picture(grey: np.ndarray, is_picture: np.ndarray) -> bool:
     if not whole.size or not inner.size:
         return True
     black, white = percentile_range(whole)
-    return white - black >= _FEWEST_LEVELS and np.isin(inner, (0, 255)).mean() <= _MOST_CLIPPED
+    clipped = float(np.isin(inner, (0, 255)).mean())
+    return white - black >= _FEWEST_LEVELS and clipped <= _MOST_CLIPPED
 
 
 def _window(values: np.ndarray, centre: float, width: float, function: str | None) -> np.ndarray:

@@ -29,7 +29,10 @@ def held_out_in(
     """
 
     def moved(name: str, own: HeldOut) -> np.ndarray:
-        wanted, given = (scores(it)[name] for it in (precision, own.precision))
-        return on_scale_of(*logit(np.clip([wanted, given], _FLOOR, 1 - _FLOOR)), own.logits)
+        wanted, given = (
+            logit(np.clip(scores(it)[name], _FLOOR, 1 - _FLOOR, dtype=np.float64))
+            for it in (precision, own.precision)
+        )
+        return on_scale_of(wanted, given, own.logits)
 
     return {name: expit(moved(name, own)) for name, own in members.items()}

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from raycxr.cluster.parallel import Result, map_on_workers
+from raycxr.cluster.parallel import map_on_workers
 from raycxr.inference.bundle import Bundle
 from raycxr.inference.precision import usable_precision
 from raycxr.models.cost import is_heavy
@@ -40,6 +40,6 @@ def precisions_to_try(bundle: Bundle, workspace: Workspace) -> Iterator[Precisio
         say(f"This hardware does not compute in {wanted}: using full precision.")
 
 
-def _ask_a_worker(question: Callable[[], Result], workspace: Workspace) -> Result:
+def _ask_a_worker[Result](question: Callable[[], Result], workspace: Workspace) -> Result:
     placement = workspace.capacity().place_scoring(workspace.recipe.resources, 1)
     return map_on_workers(lambda: lambda _: question(), [[0]], "Precision", placement)[0]

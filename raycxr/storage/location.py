@@ -19,7 +19,7 @@ from pyarrow import fs as arrow_fs
 from raycxr.errors import InputError
 from raycxr.storage.disk import PARTIAL_SUFFIX, make_folder, replacing
 from raycxr.storage.errors import RESTORE, DamagedFileError, StorageError
-from raycxr.storage.retries import Result, is_transient, with_retries
+from raycxr.storage.retries import is_transient, with_retries
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -73,7 +73,7 @@ class Location:
     def is_local(self) -> bool:
         return not self.scheme
 
-    def _do(self, action: str, attempt: Callable[[], Result]) -> Result:
+    def _do[Result](self, action: str, attempt: Callable[[], Result]) -> Result:
         try:
             return with_retries(attempt, self.is_local)
         except OSError as error:
@@ -115,7 +115,7 @@ class Location:
         for name in self._listing(True, are_whole=False) if self.is_local else ():
             (self / name).remove()
 
-    def read(self, reader: Callable[[pa.NativeFile], Result]) -> Result:
+    def read[Result](self, reader: Callable[[pa.NativeFile], Result]) -> Result:
         """Return what `reader` makes of the open file. It is called again after a transient error.
 
         An OSError is about this one file, which is missing or forbidden. A StorageError is not.
@@ -140,7 +140,7 @@ class Location:
 
         return self.read(first_bytes)
 
-    def parse(self, parser: Callable[[bytes], Result], mend: str = RESTORE) -> Result:
+    def parse[Result](self, parser: Callable[[bytes], Result], mend: str = RESTORE) -> Result:
         """Return the parsed file, or raise a DamagedFileError that ends with `mend`."""
         data = self.read_bytes()
         if not data:
