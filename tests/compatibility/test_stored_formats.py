@@ -98,21 +98,21 @@ def test_a_bundle_reads_age_sex_and_view_as_before():
 
 def test_an_int8_bundle_gives_the_same_answers():
     answers = predict("bundle-int8")
-    if set(answers["precision"]) != {"int8"} and (reason := why_int8_may_not_run()):
-        pytest.skip(reason)
-    assert_same_answers(answers, read_predictions("expected/bundle-int8.int8.csv"), INT8_TOLERANCE)
+    released = read_predictions("expected/bundle-int8.int8.csv")
+    if computes_int8_as_the_release_did():
+        assert_same_answers(answers, released, INT8_TOLERANCE)
+    else:  # the docs promise at most 1.5 times the distance from full precision
+        exact = read_predictions("expected/bundle-int8.float32.csv")
+        distance = (released[PROBABILITIES] - exact[PROBABILITIES]).abs().max(axis=None)
+        assert_same_probabilities(answers, exact, 1.5 * distance)
 
 
-def why_int8_may_not_run():
-    """Ask the machine and not raycxr, or a bundle that lost its int8 would pass for a skip."""
+def computes_int8_as_the_release_did():
+    """Ask the machine and not raycxr, or a bundle that lost its int8 would pass."""
     import torch
 
-    if torch.cuda.is_available():
-        return "with a GPU, bundles run in float32"
     cpu = Path("/proc/cpuinfo")
-    if not cpu.exists() or "vnni" not in cpu.read_text():
-        return "a CPU without VNNI instructions gives other numbers in int8"
-    return None
+    return not torch.cuda.is_available() and cpu.exists() and "vnni" in cpu.read_text()
 
 
 def test_an_int8_bundle_gives_the_same_answers_in_float32():
