@@ -23,8 +23,8 @@ def convert(bundle: str, folder: Path) -> None:
     for number, member in enumerate(members):
         size = Bundle.open(bundle).members[number].size
         example = torch.zeros(1, size, size, dtype=torch.uint8), torch.zeros(1, 3)
-        graph = ov.convert_model(member, example_input=example)
-        graph.reshape({0: example[0].shape})
+        program = torch.export.export(member, example)
+        graph = ov.convert_model(program, input=[tuple(it.shape) for it in example])
         ov.save_model(graph, folder / f"{number}.xml")
 
 

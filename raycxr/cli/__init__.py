@@ -23,7 +23,7 @@ for commands in (training, serving, data, results, dashboard):
 
 def main(arguments: list[str] | None = None) -> NoReturn:
     gc.set_threshold(50_000)  # importing torch would start hundreds of collections
-    atexit.register(gc.freeze)  # collecting torch's objects would add half a second to the end
+    atexit.register(_skip_last_collection)
     try:
         check_platform()
         app(arguments, prog_name="raycxr")
@@ -31,3 +31,9 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         print(f"raycxr: {error}", file=sys.stderr)
         sys.exit(2)
     sys.exit(0)
+
+
+def _skip_last_collection() -> None:
+    """Collecting torch's objects adds half a second. Triton would report its own as leaks."""
+    if "triton" not in sys.modules:
+        gc.freeze()

@@ -39,7 +39,7 @@ def calibration_estimates(
     # Classes that do not overlap have an infinite slope.
     if x[y == 1].min() < x[y == 0].max() and x[y == 0].min() < x[y == 1].max():
         z = ((x - x.mean()) / x.std())[:, np.newaxis]
-        line = LogisticRegression(C=1e9, solver="newton-cholesky", tol=1e-8).fit(z, y)
+        line = LogisticRegression(alpha=1e-9, solver="newton-cholesky", tol=1e-8).fit(z, y)
         terms, fitted = np.c_[ones, x - x.mean()], line.predict_proba(z)[:, 1]
         estimates["calibration_slope"] = last_coefficient(
             line.coef_.item() / x.std(), terms, fitted

@@ -3,7 +3,6 @@
 import os
 import tempfile
 import threading
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +22,9 @@ MOST_STREAMS = 8
 def to_graph(trunk: Trunk, size: int) -> ov.Model:
     """Trace a trunk for one image, and fold its normalisations into its convolutions."""
     example = torch.zeros(1, size, size, dtype=torch.uint8)
-    with warnings.catch_warnings(action="ignore"):  # tracing notes each branch on a shape
-        graph = ov.convert_model(trunk, example_input=example, input=[tuple(example.shape)])
+    with torch.no_grad():
+        program = torch.export.export(trunk, (example,))
+    graph = ov.convert_model(program, input=[tuple(example.shape)])
     apply_moc_transformations(graph, False)
     return graph
 

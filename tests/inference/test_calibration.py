@@ -21,7 +21,7 @@ def distorted(count, seed=0):
 def test_calibration_undoes_class_weights_as_logistic_regression_would():
     labels, truth, scores = distorted(20_000)
     point = fit_operating_point(labels, scores)
-    reference = LogisticRegression(C=1e9).fit(logit(scores)[:, None], labels)
+    reference = LogisticRegression(alpha=1e-9).fit(logit(scores)[:, None], labels)
     expected = [reference.coef_.item(), reference.intercept_.item()]
     assert [point.slope, point.intercept] == pytest.approx(expected, abs=0.01)
     assert np.abs(point.calibrate(scores) - truth).max() < 0.03

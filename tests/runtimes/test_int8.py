@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -36,6 +38,19 @@ def test_openvino_gives_the_numbers_of_pytorch(architecture):
     trunk = trunk_of(architecture)
     maps = OpenVinoTrunk(to_graph(trunk, 64))(IMAGES[:3])
     torch.testing.assert_close(maps, PyTorchTrunk(trunk)(IMAGES[:3]).cpu(), atol=1e-4, rtol=1e-4)
+
+
+def test_other_threads_keep_answering_while_a_trunk_is_traced():
+    """The service loads a new bundle beside the old one, and tracing patches every nn.Module."""
+    running, pixels, answers = trunk_of("cnn"), torch.from_numpy(IMAGES[:1]), 0
+    expected = running(pixels)
+    with ThreadPoolExecutor(1) as loader:
+        tracing = loader.submit(to_graph, trunk_of("test_resnet"), 64)
+        while not tracing.done():
+            torch.testing.assert_close(running(pixels), expected)
+            answers += 1
+    assert answers > 1
+    assert OpenVinoTrunk(tracing.result())(IMAGES[:1]).isfinite().all()
 
 
 @needs_vnni
