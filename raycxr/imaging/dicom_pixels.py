@@ -1,10 +1,11 @@
 """The stored values of a DICOM image, in any transfer syntax.
 
-The JPEG family goes to imagecodecs. Of pydicom's own plugins, GDCM aborts the whole process on some
-damaged files and cannot read 12-bit JPEG, and pylibjpeg's JPEG decoder is under the GPL.
+Compressed pixels go to imagecodecs. Of pydicom's own plugins, GDCM aborts the whole process on some
+damaged files and cannot read 12-bit JPEG, and pylibjpeg's decoders are under the GPL or panic.
 """
 
 import struct
+from itertools import pairwise
 
 import imagecodecs
 import numpy as np
@@ -16,6 +17,7 @@ from raycxr.imaging.errors import ImageError, damaged
 from raycxr.imaging.jpeg import END_OF_IMAGE, decode_strictly, read_frame
 
 _JPEG_2000_START = b"\xff\x4f\xff\x51"
+_RLE_PADDING = 128  # some writers let a segment's last run go past the image
 _MAX_TILES = 4096  # the decoder sets memory aside for each tile that the header claims
 
 
@@ -24,9 +26,11 @@ def stored_values(dataset: Dataset) -> np.ndarray:
     syntax = dataset.file_meta.TransferSyntaxUID
     if dataset.SamplesPerPixel not in (1, 3) or dataset.BitsAllocated not in (8, 16, 32):
         raise _unsupported()
-    if syntax in (*uid.UncompressedTransferSyntaxes, uid.RLELossless):
+    if syntax in uid.UncompressedTransferSyntaxes:
         return pixel_array(dataset, index=0)
-    if syntax in uid.JPEGTransferSyntaxes:
+    if syntax == uid.RLELossless:
+        values = _without_chroma(_decode_rle(_fragments(dataset), dataset), dataset)
+    elif syntax in uid.JPEGTransferSyntaxes:
         values = _decode_jpeg(_codestream(dataset), dataset)
     elif syntax in uid.JPEGLSTransferSyntaxes:
         values = _without_chroma(_decode_jpeg_ls(_codestream(dataset), dataset), dataset)
@@ -44,9 +48,13 @@ def _unsupported() -> ImageError:
     )
 
 
-def _codestream(dataset: Dataset) -> bytes:
+def _fragments(dataset: Dataset) -> bytes:
     start = 8 + 4 * len(parse_basic_offsets(dataset.PixelData))
-    stream = b"".join(generate_fragments(dataset.PixelData[start:]))
+    return b"".join(generate_fragments(dataset.PixelData[start:]))
+
+
+def _codestream(dataset: Dataset) -> bytes:
+    stream = _fragments(dataset)
     # Decoders paint what is missing grey, and say nothing.
     if END_OF_IMAGE not in stream:
         raise damaged()
@@ -57,6 +65,22 @@ def _check_same_shape(shape: tuple[int, ...], dataset: Dataset) -> None:
     """The limits were checked against the tags, so the codestream must claim no other size."""
     if shape != (dataset.Rows, dataset.Columns, dataset.SamplesPerPixel):
         raise damaged()
+
+
+def _decode_rle(stream: bytes, dataset: Dataset) -> np.ndarray:
+    """Each byte of each sample is a segment in PackBits, the most significant first."""
+    count, *starts = struct.unpack_from("<16I", stream)
+    width, pixels = dataset.BitsAllocated // 8, dataset.Rows * dataset.Columns
+    if count != width * dataset.SamplesPerPixel:
+        raise damaged()
+    values = np.zeros((dataset.SamplesPerPixel, pixels), f"u{width}")
+    for number, (start, end) in enumerate(pairwise([*starts[:count], len(stream)])):
+        plane = imagecodecs.packbits_decode(stream[start:end], out=pixels + _RLE_PADDING)
+        values[number // width] <<= 8
+        values[number // width] |= np.frombuffer(plane, np.uint8, pixels)
+    values &= 2**dataset.BitsStored - 1
+    image = values.T.reshape(dataset.Rows, dataset.Columns, -1)
+    return image[..., 0] if dataset.SamplesPerPixel == 1 else image
 
 
 def _decode_jpeg(stream: bytes, dataset: Dataset) -> np.ndarray:
