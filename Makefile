@@ -16,7 +16,9 @@ demo: $(INSTALLED)
 test:
 	$(MAKE) --jobs=2 --output-sync lint pytest
 
+# Where Python may not write bytecode, each of Ray's processes would compile raycxr again.
 pytest: $(INSTALLED)
+	$(BIN)/python -m compileall -q raycxr
 	$(BIN)/pytest -q -rfEs
 
 lint: $(INSTALLED)

@@ -78,6 +78,7 @@ def test_the_recipes_for_a_real_model_load(tmp_path):
         assert raycxr.load_recipe(tmp_path / "real.yaml").model.architecture.startswith("resnet")
 
 
+@pytest.mark.slow
 def test_use_it_from_python(folder):
     code = "".join(blocks(PYTHON, "python")).partition("import onnxruntime")[0]
     log = run_in(folder, sys.executable, "-c", code)

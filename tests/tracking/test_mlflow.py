@@ -20,6 +20,7 @@ SMALL = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("capacity")
 def test_a_run_is_logged_once_whenever_the_server_is_there(phantoms, tmp_path, capfd, monkeypatch):
     port, out = free_port(), tmp_path / "run"

@@ -262,6 +262,7 @@ def test_folds_calibrate_on_logits_that_no_network_trained_on(finished, source, 
     assert list(np.load(tmp_path / "arrays" / "train_folds.npy")) == list(splits["fold"])
 
 
+@pytest.mark.slow
 def test_folded_heads_start_again_on_data_that_holds_their_own(finished, tmp_path):
     frozen = {"model.architecture": "test_resnet", "model.weights": "random"}
     frozen |= {"model.finetune_stages": 0, "split.folds": 2, "training.epochs": 2}
