@@ -1,4 +1,4 @@
-description: For two cores and an hour. DenseNet-121 fine-tuned on all findings from size to size, with a ConvNeXt and a DINOv2.
+description: For two cores and one to two hours. DenseNet-121 fine-tuned on all findings from size to size, with a ConvNeXt and a DINOv2.
 task: [findings, No Finding]
 sizes: [256, 384, 512]
 split:
