@@ -23,7 +23,7 @@ def convert(bundle: str, folder: Path) -> None:
     for number, member in enumerate(members):
         size = Bundle.open(bundle).members[number].size
         example = torch.zeros(1, size, size, dtype=torch.uint8), torch.zeros(1, 3)
-        program = torch.export.export(member, example)
+        program = torch.export.export(member, example).run_decompositions({})
         graph = ov.convert_model(program, input=[tuple(it.shape) for it in example])
         ov.save_model(graph, folder / f"{number}.xml")
 

@@ -3,6 +3,7 @@
 import os
 import tempfile
 import threading
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,9 @@ MOST_STREAMS = 8
 def to_graph(trunk: Trunk, size: int) -> ov.Model:
     """Trace a trunk for one image, and fold its normalisations into its convolutions."""
     example = torch.zeros(1, size, size, dtype=torch.uint8)
-    with torch.no_grad():
-        program = torch.export.export(trunk, (example,))
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        # This inlines any autocast block, whose arguments OpenVINO would take in the wrong order.
+        program = torch.export.export(trunk, (example,)).run_decompositions({})
     graph = ov.convert_model(program, input=[tuple(example.shape)])
     apply_moc_transformations(graph, False)
     return graph

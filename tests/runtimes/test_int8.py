@@ -40,6 +40,13 @@ def test_openvino_gives_the_numbers_of_pytorch(architecture):
     torch.testing.assert_close(maps, PyTorchTrunk(trunk)(IMAGES[:3]).cpu(), atol=1e-4, rtol=1e-4)
 
 
+def test_a_trunk_with_an_autocast_block_gives_the_numbers_of_pytorch():
+    trunk = trunk_of("test_vit")
+    trunk.maps = torch.autocast("cpu", enabled=False)(trunk.maps)
+    maps = OpenVinoTrunk(to_graph(trunk, 64))(IMAGES[:3])
+    torch.testing.assert_close(maps, trunk(torch.from_numpy(IMAGES[:3])), atol=1e-4, rtol=1e-4)
+
+
 def test_other_threads_keep_answering_while_a_trunk_is_traced():
     """The service loads a new bundle beside the old one, and tracing patches every nn.Module."""
     running, pixels, answers = trunk_of("cnn"), torch.from_numpy(IMAGES[:1]), 0
