@@ -1,5 +1,6 @@
 """An S3 server on loopback, and settings under which no client looks anywhere else."""
 
+import io
 import logging
 import uuid
 from collections import Counter
@@ -9,6 +10,7 @@ from threading import Thread
 import pytest
 from moto.core import DEFAULT_ACCOUNT_ID
 from moto.s3.models import s3_backends
+from moto.s3.responses import S3Response
 from moto.server import ThreadedMotoServer, create_backend_app
 from pyarrow.fs import S3FileSystem
 from werkzeug.serving import make_server
@@ -40,10 +42,20 @@ def bucket(monkeypatch):
     server.stop()
 
 
+def joined_chunks(_response, body):
+    """moto's own way takes quadratic time, and so minutes for the members' checkpoints."""
+    stream, chunks = io.BytesIO(body), []
+    while length := int(stream.readline().strip() or b"0", 16):
+        chunks.append(stream.read(length))
+        stream.readline()
+    return b"".join(chunks)
+
+
 class FaultyS3:
     """moto's S3, failing one request in fifty and counting the bytes that it sends."""
 
     def __init__(self, host):
+        S3Response._handle_encoded_body = joined_chunks
         self.s3, self.requests, self.faults = create_backend_app("s3"), count(1), Counter()
         self.sent = Counter()  # by the client's address and the path
         logging.getLogger("werkzeug").setLevel(logging.CRITICAL)
