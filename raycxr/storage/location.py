@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 LOCK_FILE = ".lock"
+# Arrow gives up after 3 s of silence, and a busy server may take longer every time that it is asked.
+S3_TIMEOUT_SECONDS = {"connect_timeout": 5, "request_timeout": 60}
 
 
 class Stamp(NamedTuple):
@@ -53,6 +55,9 @@ class Location:
             fs, path = with_retries(lambda: arrow_fs.FileSystem.from_uri(str(where)), False)
         except (OSError, pa.ArrowInvalid) as error:
             raise InputError(f"Cannot open {where}: {error}") from error
+        if scheme == "s3":  # a URL cannot hold these options
+            rebuild, (options,) = fs.__reduce__()
+            fs = rebuild(options | S3_TIMEOUT_SECONDS)
         return cls(fs, path.rstrip("/"), "" if scheme == "file" else f"{scheme}://")
 
     def __truediv__(self, name: str) -> Location:

@@ -4,6 +4,7 @@ import errno
 import os
 import pickle
 import random
+import time
 from pathlib import Path
 
 import numpy as np
@@ -113,6 +114,21 @@ def test_a_bucket_that_often_fails_loses_nothing(bucket, monkeypatch):  # noqa: 
         assert list(folder.files()) == ["array", "shard"]
         folder.remove()
     assert len(set(faults)) == 3
+
+
+def test_a_bucket_that_is_slow_to_answer_is_waited_for(bucket, monkeypatch):  # noqa: F811
+    file, answer, seen = Location.of(bucket) / "image.png", DomainDispatcherApplication.__call__, []
+    file.write_bytes(b"pixels")
+
+    def slow_at_first(server, request, start_response):
+        if request["REQUEST_METHOD"] == "GET":
+            seen.append(request)
+            time.sleep(5 * (len(seen) == 1))
+        return answer(server, request, start_response)
+
+    monkeypatch.setattr(DomainDispatcherApplication, "__call__", slow_at_first)
+    assert pickle.loads(pickle.dumps(file)).read_bytes() == b"pixels"  # as a worker gets it
+    assert len(seen) == 1
 
 
 def without_retries_of_its_own(bucket):  # noqa: F811
