@@ -20,7 +20,7 @@ from raycxr.data.shards import (
 )
 from raycxr.errors import InputError
 from raycxr.imaging import pca
-from raycxr.imaging.copies import describe_picture
+from raycxr.imaging.copies import DESCRIBED_SIDE, describe_picture
 from raycxr.imaging.decode import ImageError, decode, read_file
 from raycxr.imaging.resize import resize
 from raycxr.sources.files import ImageFiles
@@ -99,9 +99,10 @@ def _decode(
     except ImageError as error:
         return replace(outcome, problem=str(error), is_expected=error.is_expected), {}
     pixels, components = np.ascontiguousarray(radiograph.pixels), encoding.pca_components
+    squares = resize(pixels, [*encoding.sizes, DESCRIBED_SIDE])
     values = {
-        pixel_column(size): pca.compress(square, components) if components else square
-        for size, square in resize(pixels, encoding.sizes).items()
+        pixel_column(size): pca.compress(squares[size], components) if components else squares[size]
+        for size in encoding.sizes
     }
     outcome = replace(
         outcome,
@@ -109,4 +110,4 @@ def _decode(
         shorter_side=min(pixels.shape),
         tags=radiograph.tags,
     )
-    return outcome, {**values, DESCRIPTOR: describe_picture(pixels)}
+    return outcome, {**values, DESCRIPTOR: describe_picture(squares[DESCRIBED_SIDE])}

@@ -11,14 +11,16 @@ import numpy as np
 
 from raycxr.imaging.resize import resize
 
-_SIDE = 64
+DESCRIBED_SIDE = 64
 _DETAIL_SIGMA = 0.7
 _COARSE_BITS, _FINE_BITS = 256, 2048
 _COARSE_WORDS = _COARSE_BITS // 64
 DESCRIPTOR_BYTES = (_COARSE_BITS + _FINE_BITS) // 8
 
 # Coarse bits survive almost any change, and find candidates. Fine bits then decide.
-_BY_FREQUENCY = np.argsort(np.square(np.indices((_SIDE, _SIDE))).sum(axis=0), None, kind="stable")
+_BY_FREQUENCY = np.argsort(
+    np.square(np.indices((DESCRIBED_SIDE, DESCRIBED_SIDE))).sum(axis=0), None, kind="stable"
+)
 _COEFFICIENTS = np.r_[_BY_FREQUENCY[64:][:_COARSE_BITS], _BY_FREQUENCY[1024:][:_FINE_BITS]]
 # Unrelated pictures differ in half of their bits, and the most alike of them in 39% of the fine.
 _MOST_DIFFERENT_COARSE, _MOST_DIFFERENT_FINE = 0.35 * _COARSE_BITS, 0.34 * _FINE_BITS
@@ -27,7 +29,7 @@ _ROUNDS, _KEY_BITS, _NEIGHBOURS = 128, 32, 12
 
 def describe_picture(pixels: np.ndarray) -> np.ndarray:
     """Return `DESCRIPTOR_BYTES` of uint8 for a grey image of any shape."""
-    square = resize(pixels, [_SIDE])[_SIDE].astype(np.float32)
+    square = resize(pixels, [DESCRIBED_SIDE])[DESCRIBED_SIDE].astype(np.float32)
     detail = square - cv2.GaussianBlur(square, (0, 0), _DETAIL_SIGMA)
     contrast = np.sqrt(cv2.GaussianBlur(detail**2, (0, 0), _DETAIL_SIGMA))
     # Dividing by the local contrast undoes the window. A power above 1 also lets texture count

@@ -15,7 +15,7 @@ def stretch(values: np.ndarray, black: float, white: float) -> np.ndarray:
         return np.where(values > black, np.uint8(255), np.uint8(0))
     if values.dtype in (np.uint16, np.int16) and values.size > 2**16:  # work each level out once
         every_level = np.arange(2**16, dtype=np.uint16).view(values.dtype)
-        return stretch(every_level, black, white).take(values.view(np.uint16))
+        return cv2.LUT(values.view(np.uint16), stretch(every_level, black, white))
     levels = np.subtract(values, black, dtype=np.float32)
     levels *= 255 / (white - black)
     return np.rint(levels.clip(0, 255, out=levels), out=levels).astype(np.uint8)

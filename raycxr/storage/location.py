@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 LOCK_FILE = ".lock"
-# Arrow gives up after 3 s of silence, and a busy server may take longer every time that it is asked.
+# Arrow gives up after 3 s of silence, and a busy server may take longer at every attempt.
 S3_TIMEOUT_SECONDS = {"connect_timeout": 5, "request_timeout": 60}
 
 
