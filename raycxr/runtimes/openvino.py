@@ -37,7 +37,11 @@ class OpenVino(Runtime):
         try:
             graph = to_graph(trunk, stored.size)
             loaded = OpenVinoTrunk(graph, floats)
-        except Exception:  # OpenVINO lacks an operation of some models
+        except Exception as error:  # OpenVINO lacks an operation of some models
+            say(
+                f"OpenVINO cannot convert {stored.model.architecture} ({type(error).__name__}), "
+                "so it runs in PyTorch, which is slower."
+            )
             return None
         keep_graph(file, save(as_arrays(graph)))
         return loaded

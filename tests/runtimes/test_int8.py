@@ -104,6 +104,18 @@ def test_both_runtimes_stay_near_full_precision_in_bfloat16(architecture):
         assert 1e-4 < (runtime(IMAGES[:3]).cpu() - exact).norm() / exact.norm() < 0.03
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="with a GPU, OpenVINO is not asked")
+def test_a_trunk_that_openvino_cannot_convert_runs_in_pytorch_and_says_so(monkeypatch, capsys):
+    monkeypatch.setattr(cost, "HEAVY_FLOPS", 0)
+    trunk = trunk_of("cnn")
+    maps = type(trunk).maps
+    monkeypatch.setattr(type(trunk), "maps", lambda *it: torch.special.bessel_j0(maps(*it)))
+    weights = to_safetensors(trunk.state_dict())
+    loaded = load_trunk(StoredTrunk(ModelSettings(architecture="cnn"), 64, weights))
+    torch.testing.assert_close(loaded(IMAGES[:2]), trunk(torch.from_numpy(IMAGES[:2])))
+    assert "so it runs in PyTorch" in capsys.readouterr().err
+
+
 def test_a_cached_graph_is_used_for_its_own_weights_alone(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(cost, "HEAVY_FLOPS", 0)
