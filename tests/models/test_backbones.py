@@ -5,6 +5,7 @@ import sys
 
 import pytest
 import torch
+from huggingface_hub import hf_hub_download
 from safetensors.torch import load
 
 from raycxr import InputError, load_recipe
@@ -63,6 +64,10 @@ def test_a_trunk_gives_the_features_of_its_own_library(saved, kind):
     ],
 )
 def test_a_model_of_the_hub_gives_the_features_of_its_own_library(architecture, size):
+    try:
+        hf_hub_download(architecture.partition(":")[2], "model.safetensors")
+    except OSError:
+        pytest.skip("this model cannot be fetched")
     trunk, pixels = trunk_of(size, architecture=architecture), images(size)
     with torch.no_grad():
         if architecture.startswith("hf:"):
