@@ -22,7 +22,7 @@ from common import TABLE
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 from torch.nn import functional
-from tuned_training import augmented
+from tuned_training import augmented, mixed_precision
 
 source, run = map(Path, sys.argv[1:])
 recipe = yaml.safe_load((run / "recipe.yaml").read_text())
@@ -71,7 +71,7 @@ def epochs(size: int, settings: dict[str, float]) -> Iterator[Tensor]:
         model.train()
         for batch in train[torch.randperm(len(train))].split(batch_size):
             inputs = augmented(pixels[size][batch]).contiguous(memory_format=torch.channels_last)
-            with torch.autocast("cpu", torch.bfloat16):
+            with mixed_precision(labels.device):
                 logits = model(inputs).float()
             functional.binary_cross_entropy_with_logits(
                 logits, labels[batch], pos_weight=weights
@@ -80,7 +80,7 @@ def epochs(size: int, settings: dict[str, float]) -> Iterator[Tensor]:
             schedule.step()
             optimizer.zero_grad()
         model.eval()
-        with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+        with torch.no_grad(), mixed_precision(labels.device):
             batches = pixels[size][validation].split(batch_size)
             scores = torch.cat([model(it[:, None] / 63.75 - 2).float() for it in batches])
         yield scores.sigmoid()

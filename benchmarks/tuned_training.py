@@ -1,7 +1,7 @@
 """The training loop of a practised PyTorch user.
 
 The images are resized, grey and on the device already, and a batch is augmented in one warp. The
-network is channels-last, in bfloat16, with fused Adam.
+network is channels-last, in bfloat16 where the hardware has it, with fused Adam.
 """
 
 import timm
@@ -11,6 +11,12 @@ from torch.nn import functional
 
 # The same changes, in raycxr's terms.
 AUGMENTATION = {"flip": True, "rescale": 0.125, "crop": 0.125, "intensity": 0.1, "contrast": 0.15}
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """A CPU without bfloat16 would emulate it, which is far slower than float32."""
+    is_native = device.type == "cuda" or torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(device.type, torch.bfloat16, enabled=is_native)
 
 
 def augmented(pixels: Tensor) -> Tensor:
@@ -38,7 +44,7 @@ class TunedLoop:
         self.model.train()
         for rows in torch.randperm(len(self.pixels), device=device).split(self.batch_size):
             images = augmented(self.pixels[rows]).contiguous(memory_format=torch.channels_last)
-            with torch.autocast(device.type, torch.bfloat16):
+            with mixed_precision(device):
                 logits = self.forward(images)
             functional.binary_cross_entropy_with_logits(
                 logits.float(), self.labels[rows]
@@ -46,6 +52,6 @@ class TunedLoop:
             self.optimizer.step()
             self.optimizer.zero_grad()
         self.model.eval()
-        with torch.no_grad(), torch.autocast(device.type, torch.bfloat16):
+        with torch.no_grad(), mixed_precision(device):
             for batch in validation.split(self.batch_size):
                 self.model(batch[:, None] / 63.75 - 2).cpu()
