@@ -1,7 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALLED := .venv/installed
-ROWS := job ingest train-resnet serve predict dicom score scale gpu
+ROWS := job ingest train-resnet serve predict dicom commands score scale gpu
 ONLY ?= $(ROWS)
 BUNDLE ?= runs/quick
 DEBIAN := chromium dcmtk dicom3tools iproute2 strace
@@ -51,7 +51,7 @@ bench-train-resnet: $(INSTALLED)
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[bench]'
 	touch $@
 
-bench-serve bench-predict bench-dicom: bench-%: .venv/bench | $(BUNDLE)/metrics.json
+bench-serve bench-predict bench-dicom bench-commands: bench-%: .venv/bench | $(BUNDLE)/metrics.json
 	$(BIN)/python benchmarks/$*.py $(BUNDLE)
 
 bench-%: .venv/bench
