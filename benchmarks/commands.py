@@ -9,13 +9,14 @@ large one, so that below 1 a command grows faster than its input.
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
 import pandas as pd
 from common import TABLE, alternating, arguments, repeated_originals, save, seconds
 from radiograph_files import write_dicoms
-from serve import running
+from servers import running
 
 GROWTH = 10
 INSPECTED_PER_IMAGE = 15  # `inspect` runs no network, and meets whole datasets
@@ -45,11 +46,9 @@ def timed(*command: object) -> float:
 
 
 def time_to_answer(bundle: Path) -> float:
-    server = running(["-m", "raycxr", "serve", str(bundle)], "/healthz")
-    try:
-        return seconds(server.__enter__)
-    finally:
-        server.__exit__(None, None, None)
+    started = time.perf_counter()
+    with running(["-m", "raycxr", "serve", str(bundle)], "/healthz"):
+        return time.perf_counter() - started
 
 
 def at_size(bundle: Path, data: Path, count: int, folder: Path, repeats: int) -> dict[str, float]:

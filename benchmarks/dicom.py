@@ -17,8 +17,7 @@ import httpx
 from common import alternating, arguments, free_port, save, seconds
 from pydicom.uid import ExplicitVRLittleEndian
 from radiograph_files import write_dicoms
-
-from serve import CLIENTS, running
+from servers import CLIENTS, running
 
 ASSOCIATIONS, STUDY_WAIT_SECONDS = 4, 1
 DCMTK = {"env": {**os.environ, "TCP_NODELAY": "1", "PATH": os.defpath}}  # not pynetdicom's programs

@@ -43,6 +43,7 @@ class Combined:
     ensemble: np.ndarray
     members: dict[str, np.ndarray]  # by id
     abstained: list[str | None]
+    uncalibrated: dict[str, np.ndarray]  # the members' own, for another fit to combine
 
 
 def weighted_mean(members: Mapping[str, np.ndarray], weights: Mapping[str, float]) -> np.ndarray:
@@ -71,6 +72,7 @@ def combine(
         ensemble=calibrated(weighted_mean(members, fit.weights)),
         members={name: calibrated(it) for name, it in members.items()},
         abstained=[next(filter(None, reasons), None) for reasons in abstained],
+        uncalibrated=members,
     )
 
 

@@ -45,7 +45,8 @@ class FrontalNetwork(nn.Module):
 
     @classmethod
     def of(cls, weights: bytes) -> FrontalNetwork:
-        with torch.device("meta"):  # drawing initial weights would move the global random state
+        # The meta device would spare the random state too, but takes half a second to import.
+        with torch.random.fork_rng(devices=[]):
             network = cls()
         network.load_state_dict(load(weights), assign=True)
         return network.float().eval().requires_grad_(False)

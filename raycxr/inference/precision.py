@@ -1,15 +1,27 @@
 """Which of a bundle's precisions this machine runs."""
 
 from raycxr.inference.bundle import Bundle, Member
+from raycxr.models.devices import best_device
 from raycxr.progress import say
+from raycxr.runtimes.graph_cache import graph_file
 from raycxr.runtimes.interface import StoredTrunk
 from raycxr.runtimes.precision import FULL_PRECISION, QUANTISED, Precision, trunk_part
 from raycxr.runtimes.registry import is_fast_here, try_to_load
 
 
 def stored_trunk(bundle: Bundle, member: Member, precision: Precision) -> StoredTrunk:
-    data = bundle.read(member.files[trunk_part(precision)])
-    return StoredTrunk(bundle.model_of(member), member.size, data, precision)
+    name = member.files[trunk_part(precision)]
+    data, checksum = bundle.read(name), bundle.manifest.checksums[name]
+    return StoredTrunk(bundle.model_of(member), member.size, data, precision, checksum)
+
+
+def is_converted(bundle: Bundle, member: Member, precision: Precision) -> bool:
+    """Say whether the trunk lies ready as a graph, so that loading it builds no module."""
+    if precision == QUANTISED:
+        return True
+    checksum = bundle.manifest.checksums[member.files[trunk_part(precision)]]
+    file = graph_file(bundle.model_of(member), member.size, checksum)
+    return best_device().type == "cpu" and file.exists()
 
 
 def usable_precision(bundle: Bundle) -> Precision:

@@ -10,7 +10,8 @@ import torch
 from raycxr.inference.bundle import Bundle
 from raycxr.inference.combining import Reading
 from raycxr.inference.member import LoadedMember
-from raycxr.runtimes.precision import QUANTISED, Precision
+from raycxr.inference.precision import is_converted
+from raycxr.runtimes.precision import Precision
 
 
 class Predictor:
@@ -19,9 +20,10 @@ class Predictor:
             [it.id for it in bundle.members],
             partial(LoadedMember, bundle, precision=precision),
         )
-        # Other precisions may have to trace a trunk, which only one thread can do at a time.
+        # Only one thread at a time can trace a trunk.
+        at_once = all(is_converted(bundle, it, precision) for it in bundle.members)
         with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-            loaded = threads.map(load, ids) if precision == QUANTISED else map(load, ids)
+            loaded = threads.map(load, ids) if at_once else map(load, ids)
             self.members = dict(zip(ids, loaded, strict=True))
 
     def __call__(

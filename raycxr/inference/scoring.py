@@ -70,6 +70,7 @@ class Scoring:
             ensemble=np.concatenate([it.ensemble for it in parts]),
             members=_joined([it.members for it in parts]),
             abstained=[reason for it in parts for reason in it.abstained],
+            uncalibrated=_joined([it.uncalibrated for it in parts]),
         )
         return combined, np.concatenate(peaks)
 

@@ -22,6 +22,7 @@ class StoredTrunk:
     size: int
     data: bytes  # safetensors: PyTorch's weights, or a runtime's own quantised form
     precision: Precision = FULL_PRECISION
+    checksum: str | None = None  # the SHA-256 of `data`, where that is known already
 
     def module(self) -> Trunk:
         """Build the PyTorch module of a trunk that is not quantised."""

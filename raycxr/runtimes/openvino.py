@@ -1,5 +1,6 @@
 """OpenVINO runs trunks on a CPU. The library is imported only once a trunk needs it."""
 
+import hashlib
 from contextlib import suppress
 
 import numpy as np
@@ -25,7 +26,8 @@ class OpenVino(Runtime):
             return load_int8(stored.data)
         if best_device().type != "cpu":
             return None
-        file = graph_file(stored)
+        checksum = stored.checksum or hashlib.sha256(stored.data).hexdigest()
+        file = graph_file(stored.model, stored.size, checksum)
         if not file.exists() and not is_heavy(stored.model, stored.size):
             return None
         from raycxr.runtimes.openvino_graph import OpenVinoTrunk, as_arrays, from_arrays, to_graph

@@ -100,7 +100,8 @@ class MemberHost:
             bundle = Bundle.open(release.folder)
             if bundle.id != release.model:
                 raise InputError(f"{release.folder} no longer holds model {release.model}.")
-            bundle = bundle.ready_to_run(self.settings.trust_code)
+            # The gateway checks all the files, and each member checks its own as it reads them.
+            bundle = bundle.with_own_code(self.settings.trust_code)
             usable = precision_asked(bundle, self.settings.precision) or usable_precision(bundle)
             loaded = _Loaded(bundle, usable, {})
         for member_id, used in set(self._wanted(loaded, precision)) - set(loaded.members):

@@ -6,9 +6,14 @@ import cv2
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import raycxr
 from raycxr.cli import main
+from raycxr.inference.bundle import Bundle
+from raycxr.inference.precision import is_converted
+from raycxr.models import cost
+from raycxr.runtimes.interface import StoredTrunk
 from tests.imaging.image_files import dicom
 from tests.inference.tiny_bundles import OUTPUTS, UNSEEN, chest, damaged_copy, png, tiny_bundle
 
@@ -51,6 +56,18 @@ def test_the_command_prints_a_safe_csv_and_never_imports_ray(folder):
     assert list(table.columns[:3]) == ["image", *OUTPUTS]
     assert table["image"][0] == "'=sick.png"
     assert done.stderr.split()[-1] == "False"
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="with a GPU, OpenVINO is not asked")
+def test_a_second_call_builds_no_trunk_and_gives_the_same_answers(folder, tmp_path, monkeypatch):
+    in_pytorch = raycxr.predict(tiny_bundle(), folder)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(cost, "HEAVY_FLOPS", 0)
+    raycxr.predict(tiny_bundle(), folder)
+    bundle = Bundle.open(tiny_bundle())
+    assert all(is_converted(bundle, it, "float32") for it in bundle.members)
+    monkeypatch.delattr(StoredTrunk, "module")
+    pd.testing.assert_frame_equal(raycxr.predict(tiny_bundle(), folder), in_pytorch, atol=1e-4)
 
 
 def test_stated_fields_stand_in_for_tags_and_win_over_them(tmp_path):

@@ -14,7 +14,8 @@ from raycxr.evaluation.model_card import with_hub_metadata
 from raycxr.evaluation.report import MODEL_CARD as REPORT_CARD
 from raycxr.evaluation.report import Report, is_whole, write_report
 from raycxr.inference.bundle import MODEL_CARD, Bundle
-from raycxr.inference.scoring import Scoring
+from raycxr.inference.combining import Reading, combine
+from raycxr.inference.scoring import Members, Scoring
 from raycxr.models.xray_backbones import layouts_seen_by
 from raycxr.runs.cohort import Cohort, pictures_of
 from raycxr.runs.members import PlannedMember
@@ -62,9 +63,11 @@ def report_on(
     """Write the report on the test set. `before` is the bundle that this one started from."""
     manifest, store = bundle.manifest, cohort.store
     precision = workers_precision(bundle, workspace)
-    scored = _scored(bundle, precision, cohort, workspace, store.boxes())
+    scored, members = _scored(bundle, precision, cohort, workspace, store.boxes())
     if before:
-        earlier = _scored(before, workers_precision(before, workspace), cohort, workspace)
+        used = workers_precision(before, workspace)
+        is_same = used == precision and before.members == bundle.members
+        earlier = _scored_before(before, used, members if is_same else None, cohort, workspace)
         scored = replace(scored, before=_with_outputs(earlier, manifest.outputs))
     excluded = cohort.exclusions.left_out() if cohort.exclusions else {}
     provenance = replace(
@@ -106,8 +109,11 @@ def _scored(
     cohort: Cohort,
     workspace: Workspace,
     boxes: pd.DataFrame | None = None,
-) -> Scored:
-    """Score the test set on the path that `predict` and the server take."""
+) -> tuple[Scored, Members]:
+    """Score the test set on the path that `predict` and the server take.
+
+    The members' uncalibrated probabilities are returned too.
+    """
     rows, outputs, fit = cohort.rows(TEST), bundle.manifest.outputs, bundle.manifest.fits[precision]
     boxed: list[str] = []
     if boxes is not None:
@@ -117,7 +123,7 @@ def _scored(
     capacity, resources = workspace.capacity(), workspace.recipe.resources
     scoring = Scoring(bundle, precision, cohort.store, rows, capacity, resources)
     combined, peaks = scoring.to_test(explain=[outputs.index(name) for name in boxed])
-    return Scored(
+    scored = Scored(
         rows=rows.reset_index(drop=True),
         probabilities=pd.DataFrame(combined.ensemble, columns=outputs),
         members={name: pd.DataFrame(it, columns=outputs) for name, it in combined.members.items()},
@@ -126,6 +132,25 @@ def _scored(
         abstained=np.array([bool(it) for it in combined.abstained]) if fit.abstention else None,
         boxes=boxes,
         peaks={name: peaks[:, number] for number, name in enumerate(boxed)},
+    )
+    return scored, combined.uncalibrated
+
+
+def _scored_before(
+    before: Bundle,
+    precision: Precision,
+    known: Members | None,
+    cohort: Cohort,
+    workspace: Workspace,
+) -> Scored:
+    """Where the networks' probabilities are `known`, run only the member that may abstain."""
+    if known is None:
+        return _scored(before, precision, cohort, workspace)[0]
+    checked, _ = _scored(before.with_only([before.members[0].id]), precision, cohort, workspace)
+    readings = {name: Reading(it, [None] * len(it), {}) for name, it in known.items()}
+    ensemble = combine(readings, before.manifest.fits[precision]).ensemble
+    return replace(
+        checked, probabilities=pd.DataFrame(ensemble, columns=checked.outputs), members={}
     )
 
 
