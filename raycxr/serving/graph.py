@@ -26,7 +26,13 @@ from raycxr.serving.proxy import PROXY_ENVIRONMENT, check_uploads_stay_in_memory
 from raycxr.serving.schema import Model, Outcome
 from raycxr.serving.service import Remote, Service
 from raycxr.serving.settings import ServiceSettings, check_exposure, load_settings
-from raycxr.serving.sizing import LIGHT_CPUS, MemberSize, member_sizes, most_light_replicas
+from raycxr.serving.sizing import (
+    LIGHT_CPUS,
+    MemberSize,
+    host_count,
+    member_sizes,
+    most_light_replicas,
+)
 
 # Access logs would hold whatever a client puts in a path, such as a file's name.
 _LOGGING = {"enable_access_log": False, "log_level": "WARNING"}
@@ -41,7 +47,6 @@ _ENVIRONMENT = {
 }
 _NEVER_THE_LIMIT = 10_000  # the gateway's queue is the one bound, since it answers in JSON
 _CALL_SECONDS = 120
-MOST_HOSTS = 6  # further members share the deployments, each of which costs a process
 _RAY_ERRORS = ray.exceptions.RayError, serve.exceptions.RayServeException
 
 
@@ -53,7 +58,7 @@ def build(args: Mapping[str, Any]) -> serve.Application:
 def application(settings: ServiceSettings, owner: str | None = None) -> serve.Application:
     """Return the graph. A command that names itself as `owner` can recognise it later."""
     cluster, bundle = capacity(), Bundle.open(settings.bundle).ready_to_run(settings.trust_code)
-    hosts = min(len(bundle.members), MOST_HOSTS)
+    hosts = host_count(len(bundle.members), cluster)
     sizes = [math.hypot(*(it.size for it in bundle.members[n::hosts])) for n in range(hosts)]
     members = [
         _deployment(

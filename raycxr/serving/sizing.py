@@ -10,6 +10,7 @@ from raycxr.serving.settings import ServiceSettings
 
 CPUS_FOR_AN_ENSEMBLE = 16  # further threads gain little, so further cores get further replicas
 GPU_BATCH = 16
+FEWEST_HOSTS, MOST_HOSTS = 3, 6
 # Replicas reserve only this share of the cores that they use, so that on a small machine all of
 # them fit, and so do their replacements during a rolling update.
 RESERVED_SHARE = 0.3
@@ -29,6 +30,12 @@ class MemberSize:
     gpus: float
     batch_size: int
     most_replicas: int
+
+
+def host_count(members: int, capacity: Capacity) -> int:
+    """Say how many deployments share the members. Each costs a process, and seconds to start."""
+    cores = int(max(node.cpus for node in _expected(capacity).nodes))
+    return min(members, MOST_HOSTS, max(FEWEST_HOSTS, cores))
 
 
 def member_sizes(

@@ -16,7 +16,7 @@ from raycxr.cluster import connection
 from raycxr.cluster.resources import Capacity, Node
 from raycxr.serving.proxy import PROXY_ENVIRONMENT
 from raycxr.serving.settings import check_exposure, load_settings
-from raycxr.serving.sizing import member_sizes, most_light_replicas
+from raycxr.serving.sizing import host_count, member_sizes, most_light_replicas
 from tests.inference.tiny_bundles import tiny_bundle
 from tests.serving.servers import client_of, eventually, free_port
 from tests.serving.soak import Load, expected_answers
@@ -51,6 +51,13 @@ def test_a_config_has_only_known_keys_and_is_never_open_without_a_key(name, monk
 def shared_out(*nodes, can_grow=False, **settings):
     capacity = Capacity(nodes, 0, can_grow=can_grow)
     return member_sizes(SIZES, load_settings({"bundle": "any", **settings}), capacity)
+
+
+@pytest.mark.parametrize(
+    ("members", "cores", "hosts"), [(2, 2, 2), (5, 2, 3), (5, 4, 4), (5, 16, 5), (9, 16, 6)]
+)
+def test_a_small_machine_starts_few_processes_for_many_members(members, cores, hosts):
+    assert host_count(members, Capacity((Node(cores),), 0)) == hosts
 
 
 def test_cores_go_where_the_work_is_and_further_nodes_allow_further_replicas():
