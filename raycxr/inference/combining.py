@@ -76,5 +76,11 @@ def combine(
     )
 
 
+def ensemble_of(members: Mapping[str, np.ndarray], fit: Fit) -> np.ndarray:
+    """Return the calibrated ensemble, given only the members' uncalibrated probabilities."""
+    readings = {name: Reading(it, [None] * len(it), {}) for name, it in members.items()}
+    return combine(readings, fit).ensemble
+
+
 def heat_map(readings: dict[str, Reading], image: int, output: int) -> np.ndarray:
     return blend(it.evidence[output][image] for it in readings.values())

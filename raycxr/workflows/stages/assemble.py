@@ -9,7 +9,7 @@ from scipy.special import expit
 from raycxr.inference.assembly import TrainedMember, describe_validation, draft_bundle, fit_on
 from raycxr.inference.bundle import MANIFEST, Bundle, Fit
 from raycxr.inference.calibration import supports_threshold
-from raycxr.inference.combining import Reading, combine
+from raycxr.inference.combining import ensemble_of
 from raycxr.inference.held_out import HeldOut, held_out_in
 from raycxr.inference.precision_gate import judge
 from raycxr.inference.scoring import Members, Scores, Scoring
@@ -173,10 +173,7 @@ def calibrated(
             fixed={name: earlier[precision].points[name] for name in not_refitted},
             weights=earlier[FULL_PRECISION].weights,
         )
-        readings = {
-            it.id: Reading(own[it.id], [None] * len(own[it.id]), {}) for it in bundle.members
-        }
-        return fit, combine(readings, fit).ensemble
+        return fit, ensemble_of({it.id: own[it.id] for it in bundle.members}, fit)
 
     fit, probabilities = fit_in(FULL_PRECISION)
     fits: dict[Precision, Fit] = {FULL_PRECISION: fit}

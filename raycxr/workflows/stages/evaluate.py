@@ -14,7 +14,7 @@ from raycxr.evaluation.model_card import with_hub_metadata
 from raycxr.evaluation.report import MODEL_CARD as REPORT_CARD
 from raycxr.evaluation.report import Report, is_whole, write_report
 from raycxr.inference.bundle import MODEL_CARD, Bundle
-from raycxr.inference.combining import Reading, combine
+from raycxr.inference.combining import ensemble_of
 from raycxr.inference.scoring import Members, Scoring
 from raycxr.models.xray_backbones import layouts_seen_by
 from raycxr.runs.cohort import Cohort, pictures_of
@@ -147,8 +147,7 @@ def _scored_before(
     if known is None:
         return _scored(before, precision, cohort, workspace)[0]
     checked, _ = _scored(before.with_only([before.members[0].id]), precision, cohort, workspace)
-    readings = {name: Reading(it, [None] * len(it), {}) for name, it in known.items()}
-    ensemble = combine(readings, before.manifest.fits[precision]).ensemble
+    ensemble = ensemble_of(known, before.manifest.fits[precision])
     return replace(
         checked, probabilities=pd.DataFrame(ensemble, columns=checked.outputs), members={}
     )
